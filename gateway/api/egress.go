@@ -1,0 +1,95 @@
+package api
+
+import "time"
+
+// A Rule is one rule of the policy and what the gateway does with it now.
+type Rule struct {
+	// ID derives from the rule's text, so it survives edits and restarts.
+	ID     string `json:"id"`
+	Rule   string `json:"rule"`
+	Action string `json:"action" enum:"allow,deny,target"`
+	State  string `json:"state" enum:"proxied,direct,relayed,unresolved,unavailable,deny"`
+	// Detail explains a state that needs it, with the fix.
+	Detail    string   `json:"detail,omitempty"`
+	Addresses []string `json:"addresses"`
+	Hits      uint64   `json:"hits"`
+	// Source is "file", "flag" (the environment too) or "live" (added for this run).
+	Source string `json:"source"`
+	// Client is the [[client]] entry that the rule belongs to, if any.
+	Client  string    `json:"client,omitempty"`
+	Rate    string    `json:"rate,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// Egress is the policy in force.
+type Egress struct {
+	Rules []Rule `json:"rules"`
+	// Unresolved lists the hosts of the rules in that state.
+	Unresolved []string `json:"unresolved"`
+	// Running is false when no gateway runs, and the states are the last known.
+	Running  bool   `json:"running"`
+	Topology string `json:"topology,omitempty"`
+	// HoldsAgainst says what kind of workload the topology confines.
+	HoldsAgainst string `json:"holds_against,omitempty"`
+	Audit        bool   `json:"audit"`
+	File         string `json:"file,omitempty"`
+	// Notes lists what this host cannot do, such as holding SYNs.
+	Notes     []string   `json:"notes,omitempty"`
+	Proposals []Proposal `json:"proposals,omitempty"`
+}
+
+// A NewRule is a rule to add or to propose.
+type NewRule struct {
+	Rule    string `json:"rule"`
+	Action  string `json:"action,omitempty" enum:"allow,deny,target" doc:"allow unless given"`
+	Client  string `json:"client,omitempty"`
+	Private bool   `json:"private,omitempty"`
+	Rate    string `json:"rate,omitempty"`
+	// Expires is a time in RFC 3339 form, or a duration from now such as "2h".
+	Expires string `json:"expires,omitempty"`
+	// Reason tells the operator why a proposal is made.
+	Reason string `json:"reason,omitempty"`
+}
+
+// A Change is one edit of the policy.
+type Change struct {
+	Time    time.Time `json:"time"`
+	Kind    string    `json:"kind" enum:"start,add,remove,reload,expire"`
+	Added   []Rule    `json:"added,omitempty"`
+	Removed []Rule    `json:"removed,omitempty"`
+	// SavedTo is the file that now holds the edit; empty if it lasts for this run.
+	SavedTo  string   `json:"saved_to,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// A Proposal is a rule that an agent asked for. It allows nothing until approved.
+type Proposal struct {
+	ID     string    `json:"id"`
+	Time   time.Time `json:"time"`
+	Rule   NewRule   `json:"rule"`
+	Status string    `json:"status" enum:"pending,approved,rejected"`
+}
+
+// A Check says what would become of traffic to a destination.
+type Check struct {
+	Destination string `json:"destination"`
+	Verdict     string `json:"verdict" enum:"allowed,denied,audited"`
+	Rule        string `json:"rule,omitempty"`
+	Reason      string `json:"reason"`
+	// Path is how the traffic would travel.
+	Path       string   `json:"path" enum:"proxied,direct,relayed,refused"`
+	Addresses  []string `json:"addresses,omitempty"`
+	NearMisses []string `json:"near_misses,omitempty"`
+	// Allow is a rule that would let denied traffic through, if any could.
+	Allow string `json:"allow,omitempty"`
+}
+
+// A Suggestion is a rule that would allow recorded denials or audited traffic.
+type Suggestion struct {
+	Rule string `json:"rule"`
+	// Private is set when the rule needs private = true to pass the address guard.
+	Private  bool      `json:"private,omitempty"`
+	Hosts    []string  `json:"hosts"`
+	Attempts int       `json:"attempts"`
+	Last     time.Time `json:"last"`
+}
