@@ -1,0 +1,139 @@
+package egress
+
+import (
+	"iter"
+	"math"
+	"net/netip"
+	"slices"
+)
+
+var protocols = []Protocol{TCP, UDP, ICMP}
+
+// A Grant is the ports of one protocol that one rule decides. For ICMP they are all ports.
+type Grant struct {
+	Rule     *Rule // nil for audited traffic
+	Protocol Protocol
+	Ports    Ports
+}
+
+// Grants returns the [Packets] that may go to addr when it is known as h,
+// as grants that do not overlap.
+//
+// It is [Policy.Decide] tabulated, not a second evaluator: a decision changes
+// only at the edge of some rule's ports, so it asks once between each two edges.
+func (p *Policy) Grants(h Host, addr netip.Addr) []Grant {
+	edges := p.portEdges(h, plain(addr))
+	var grants []Grant
+	for _, protocol := range protocols {
+		byRule := map[*Rule]int{}
+		for i, first := range edges[:len(edges)-1] {
+			d := p.Decide(Flow{Layer: Packets, Protocol: protocol, Host: h, Addr: addr, Port: uint16(first)})
+			if !d.Passes() {
+				continue
+			}
+			if _, ok := byRule[d.Rule]; !ok {
+				byRule[d.Rule] = len(grants)
+				grants = append(grants, Grant{Rule: d.Rule, Protocol: protocol})
+			}
+			g := &grants[byRule[d.Rule]]
+			g.Ports = append(g.Ports, PortRange{uint16(first), uint16(edges[i+1] - 1)})
+		}
+	}
+	for i := range grants {
+		grants[i].Ports = grants[i].Ports.Union(nil)
+	}
+	return grants
+}
+
+// portEdges returns, in order, each port at which a decision about the destination may change, and 65536.
+func (p *Policy) portEdges(h Host, addr netip.Addr) []int {
+	if h.addr.IsValid() {
+		addr = h.addr
+	}
+	edges := []int{0, math.MaxUint16 + 1}
+	for alias := range p.aliases(h, addr) {
+		for _, x := range []*index{&p.allow, &p.deny} {
+			for r := range x.rules(alias) {
+				for _, ports := range r.ports {
+					edges = append(edges, int(ports.First), int(ports.Last)+1)
+				}
+			}
+		}
+	}
+	for _, listener := range p.reserved {
+		edges = append(edges, int(listener.Port()), int(listener.Port())+1)
+	}
+	slices.Sort(edges)
+	return slices.Compact(edges)
+}
+
+// Denials returns the [Packets] that deny rules refuse to a host. They may overlap.
+func (p *Policy) Denials(h Host) []Grant {
+	var denials []Grant
+	for r := range p.deny.rules(h) {
+		for _, protocol := range protocols {
+			if r.blanket() && r.carries(protocol) {
+				denials = append(denials, Grant{Rule: r, Protocol: protocol, Ports: r.Ports()})
+			}
+		}
+	}
+	return denials
+}
+
+var mappedIPv4 = netip.MustParsePrefix("::ffff:0:0/96")
+
+// Ranges yields the first and last address of ranges that, in order, make up
+// IPv4 and IPv6, less the mapped addresses. The policy treats all addresses of a range alike.
+func (p *Policy) Ranges() iter.Seq2[netip.Addr, netip.Addr] {
+	return func(yield func(first, last netip.Addr) bool) {
+		starts := p.addressEdges()
+		for i, first := range starts {
+			last := lastOf(netip.PrefixFrom(first, 0))
+			if i+1 < len(starts) && starts[i+1].BitLen() == first.BitLen() {
+				last = starts[i+1].Prev()
+			}
+			if !first.Is4In6() && !yield(first, last) {
+				return
+			}
+		}
+	}
+}
+
+func (p *Policy) addressEdges() []netip.Addr {
+	edges := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+	cut := func(first, last netip.Addr) {
+		edges = append(edges, first)
+		if next := last.Next(); next.IsValid() {
+			edges = append(edges, next)
+		}
+	}
+	cut(mappedIPv4.Addr(), lastOf(mappedIPv4))
+	for _, r := range guardedRanges {
+		cut(r.prefix.Addr(), lastOf(r.prefix))
+	}
+	for _, r := range p.rules {
+		if prefix := r.Prefix(); prefix.IsValid() {
+			cut(prefix.Addr(), lastOf(prefix))
+		}
+	}
+	for addr := range p.own {
+		cut(addr, addr)
+	}
+	for addr := range p.hostsByAddr {
+		cut(addr, addr)
+	}
+	for _, listener := range p.reserved {
+		cut(listener.Addr(), listener.Addr())
+	}
+	slices.SortFunc(edges, netip.Addr.Compare)
+	return slices.Compact(edges)
+}
+
+func lastOf(prefix netip.Prefix) netip.Addr {
+	b := prefix.Addr().AsSlice()
+	for i := range b {
+		b[i] |= 0xff >> max(0, min(8, prefix.Bits()-8*i))
+	}
+	last, _ := netip.AddrFromSlice(b)
+	return last
+}

@@ -1,0 +1,130 @@
+package egress
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Settings are what a [Policy] needs besides its rules.
+type Settings struct {
+	// Audit lets through, marked, what no rule matches. Deny rules and the address guard still hold.
+	Audit bool
+	// Hosts gives canonical names fixed addresses, which may be private.
+	Hosts map[string][]netip.Addr
+	// WebPorts are intercepted on targets, beside 80 and 443.
+	// If nil they are 3000, 5000, 8000, 8080, 8443 and 8888.
+	WebPorts Ports
+	// Own are the gateway's addresses. Each needs a rule for that very address.
+	Own []netip.Addr
+	// Reserved are TCP listeners that no rule can open. An unspecified address
+	// stands for the loopback addresses and Own.
+	Reserved []netip.AddrPort
+}
+
+// A Policy is an immutable set of rules, safe for concurrent use.
+type Policy struct {
+	rules       []*Rule
+	allow, deny index
+	audit       bool
+	hosts       map[string][]netip.Addr
+	hostsByAddr map[netip.Addr][]Host
+	webPorts    Ports
+	own         map[netip.Addr]bool
+	reserved    []netip.AddrPort
+}
+
+// NewPolicy compiles rules. With none, it allows nothing.
+func NewPolicy(rules []*Rule, s Settings) *Policy {
+	var allow, deny []*Rule
+	for _, r := range rules {
+		if r.action == Deny {
+			deny = append(deny, r)
+		} else {
+			allow = append(allow, r)
+		}
+	}
+	p := &Policy{
+		rules:       slices.Clone(rules),
+		allow:       newIndex(allow),
+		deny:        newIndex(deny),
+		audit:       s.Audit,
+		hosts:       map[string][]netip.Addr{},
+		hostsByAddr: map[netip.Addr][]Host{},
+		webPorts:    usualWebPorts,
+		own:         map[netip.Addr]bool{},
+	}
+	if s.WebPorts != nil {
+		p.webPorts = standardPorts.Union(s.WebPorts)
+	}
+	for name, addrs := range s.Hosts {
+		for _, addr := range addrs {
+			addr = plain(addr)
+			p.hosts[name] = append(p.hosts[name], addr)
+			p.hostsByAddr[addr] = append(p.hostsByAddr[addr], Host{name: name})
+		}
+	}
+	for _, addr := range s.Own {
+		p.own[plain(addr)] = true
+	}
+	for _, listener := range s.Reserved {
+		p.reserved = append(p.reserved, netip.AddrPortFrom(plain(listener.Addr()), listener.Port()))
+	}
+	return p
+}
+
+// Rules returns the rules in the order given.
+func (p *Policy) Rules() []*Rule { return slices.Clone(p.rules) }
+
+// Audit reports whether traffic that no rule matches passes.
+func (p *Policy) Audit() bool { return p.audit }
+
+// StaticHost returns the fixed addresses of a canonical name, if it has any.
+func (p *Policy) StaticHost(name string) []netip.Addr { return slices.Clone(p.hosts[name]) }
+
+// WebPorts returns the TCP ports on which the proxy reads the host's traffic.
+// They always include 80 and 443, where one address serves many names and an
+// address alone must not be enough.
+func (p *Policy) WebPorts(h Host) Ports {
+	ports := p.baseWebPorts()
+	for r := range p.allow.rules(h) {
+		ports = widen(ports, p.intercepted(r))
+	}
+	for r := range p.deny.rules(h) {
+		ports = widen(ports, p.intercepted(r))
+	}
+	return slices.Clone(ports)
+}
+
+// AllWebPorts returns the union of [Policy.WebPorts] over every host.
+func (p *Policy) AllWebPorts() Ports {
+	var all Ports
+	for _, r := range p.rules {
+		all = append(all, p.intercepted(r)...)
+	}
+	return all.Union(p.baseWebPorts())
+}
+
+func (p *Policy) baseWebPorts() Ports {
+	if p.audit {
+		return p.webPorts
+	}
+	return standardPorts
+}
+
+// intercepted returns the ports on which the proxy must read traffic for r to work.
+func (p *Policy) intercepted(r *Rule) Ports {
+	switch {
+	case r.protocol != "", r.action == Deny && r.blanket():
+		return nil
+	case r.whole, r.action == Deny && slices.Equal(r.ports, allPorts):
+		return p.webPorts
+	}
+	return r.ports
+}
+
+func widen(ports, more Ports) Ports {
+	if len(more) == 0 || slices.Equal(ports, more) {
+		return ports
+	}
+	return ports.Union(more)
+}
