@@ -1,0 +1,24 @@
+package api
+
+// A CaidoMirror is the progress of copying records to a Caido instance.
+type CaidoMirror struct {
+	URL     string `json:"url"`
+	State   string `json:"state" enum:"connecting,mirroring,unreachable,unauthorized,no-project,unsupported,stopped"`
+	Detail  string `json:"detail,omitempty" doc:"Why the mirror is not sending, and what to do about it"`
+	Project string `json:"project,omitempty" doc:"The Caido project that last received records"`
+
+	Sent      int64  `json:"sent"`
+	Skipped   int64  `json:"skipped" doc:"Exchanges that Caido rejected"`
+	Backlog   int64  `json:"backlog" doc:"Exchanges not sent yet"`
+	LastError string `json:"last_error,omitempty" doc:"Why the latest skipped exchange was rejected"`
+}
+
+// A CaidoReport says how much of a gateway's traffic reached Caido.
+type CaidoReport struct {
+	Mirror *CaidoMirror `json:"mirror,omitempty"`
+
+	Chained  int64 `json:"chained" doc:"Exchanges that went through Caido as a proxy"`
+	Bypassed int64 `json:"bypassed" doc:"Exchanges that went direct because the Caido proxy was down"`
+
+	NotForwarded int64 `json:"not_forwarded" doc:"Out-of-band flows and tunnels, which have no form in Caido"`
+}
