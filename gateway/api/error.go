@@ -11,6 +11,10 @@ import (
 type Error struct {
 	Status  int    `json:"status"`
 	Message string `json:"message"`
+	// Query places the fault when it is in an HTTPQL query.
+	Query *QueryError `json:"query,omitempty"`
+	// Terms lists the patterns of a scope that were refused.
+	Terms []string `json:"terms,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }

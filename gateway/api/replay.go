@@ -1,0 +1,38 @@
+package api
+
+// A Replay sends a recorded request again with changes, or sends Raw.
+// What is not changed goes out byte for byte.
+type Replay struct {
+	// ID is the record to start from. It may be zero with Raw or URL.
+	ID int64 `json:"id,omitempty"`
+	// Raw replaces the recorded request with this HTTP/1 message.
+	Raw []byte `json:"raw,omitempty"`
+	// Origin is where to connect. By default it follows URL, or else the record.
+	Origin *Origin `json:"origin,omitempty"`
+	// Sandbox names whose policy applies when there is no ID.
+	Sandbox string `json:"sandbox,omitempty"`
+
+	Method string `json:"method,omitempty"`
+	// URL is absolute, which also changes the origin and the Host field, or starts with "/".
+	URL string `json:"url,omitempty"`
+	// Params, Headers and Cookies set the named items and leave the others alone.
+	Params        map[string]string `json:"params,omitempty"`
+	Headers       map[string]string `json:"headers,omitempty"`
+	Cookies       map[string]string `json:"cookies,omitempty"`
+	RemoveParams  []string          `json:"remove_params,omitempty"`
+	RemoveHeaders []string          `json:"remove_headers,omitempty"`
+	RemoveCookies []string          `json:"remove_cookies,omitempty"`
+	// Body replaces the body with text, and BodyBytes with anything.
+	Body      *string `json:"body,omitempty"`
+	BodyBytes []byte  `json:"body_bytes,omitempty"`
+	// KeepFraming leaves Content-Length and Transfer-Encoding as they are, right or wrong.
+	KeepFraming bool `json:"keep_framing,omitempty"`
+}
+
+// An Origin is where a replay connects.
+type Origin struct {
+	Host string `json:"host"`
+	Port int    `json:"port"`
+	TLS  bool   `json:"tls,omitempty"`
+	SNI  string `json:"sni,omitempty"`
+}

@@ -1,0 +1,75 @@
+package api
+
+import "time"
+
+// A Report states what the gateway saw of the traffic, and what it did not.
+type Report struct {
+	Generated time.Time `json:"generated"`
+	// First and Last bound the records that are kept.
+	First time.Time `json:"first,omitzero"`
+	Last  time.Time `json:"last,omitzero"`
+	// Totals sums Destinations.
+	Totals       Coverage      `json:"totals"`
+	Destinations []Destination `json:"destinations"`
+	// Lost counts records and logged packets that could not be kept; Gaps says when and why.
+	Lost uint64 `json:"lost"`
+	Gaps []Gap  `json:"gaps"`
+	// Expired counts records removed by the quota or the age limit.
+	Expired uint64 `json:"expired"`
+	// NotForwarded counts out-of-band flows and tunnels, which have no form in Caido.
+	NotForwarded int64 `json:"not_forwarded"`
+	// Unresolved lists the hosts of rules that never resolved.
+	Unresolved []string `json:"unresolved"`
+	// Egress is the last policy in force, with the topology and what it holds against.
+	Egress  Egress   `json:"egress"`
+	Changes []Change `json:"changes"`
+}
+
+// Coverage counts records by how much of their traffic could be read. Each record
+// is in one of the first five counts; Audited, Failed and Cut overlap with them.
+type Coverage struct {
+	Decrypted int64 `json:"decrypted"`
+	Tunnelled int64 `json:"tunnelled"`
+	OutOfBand int64 `json:"out_of_band"`
+	// Lookups counts DNS queries that were let through.
+	Lookups int64 `json:"lookups"`
+	Denied  int64 `json:"denied"`
+
+	Audited int64 `json:"audited"`
+	Failed  int64 `json:"failed"`
+	Cut     int64 `json:"cut"`
+	// Packets counts out-of-band packets let through; Bytes all that was let through.
+	Packets uint64 `json:"packets"`
+	Bytes   uint64 `json:"bytes"`
+}
+
+// A Destination is the coverage of one host.
+type Destination struct {
+	// Host is the name, or else the address.
+	Host      string   `json:"host"`
+	Addresses []string `json:"addresses"`
+	Coverage
+	// Ports lists what was reached or tried, for each protocol.
+	Ports []PortCoverage `json:"ports"`
+	First time.Time      `json:"first"`
+	Last  time.Time      `json:"last"`
+}
+
+// PortCoverage holds port lists such as "1-1000,8080".
+type PortCoverage struct {
+	Protocol  string `json:"protocol"`
+	Decrypted string `json:"decrypted,omitempty"`
+	Tunnelled string `json:"tunnelled,omitempty"`
+	OutOfBand string `json:"out_of_band,omitempty"`
+	// Open lists the out-of-band ports that answered.
+	Open   string `json:"open,omitempty"`
+	Denied string `json:"denied,omitempty"`
+}
+
+// A Gap is a stretch of time in which records were lost.
+type Gap struct {
+	From    time.Time `json:"from"`
+	To      time.Time `json:"to"`
+	Records uint64    `json:"records"`
+	Cause   string    `json:"cause"`
+}
