@@ -1,0 +1,139 @@
+// Package mitm is an intercepting proxy that enforces an [egress.Policy] and
+// records what it carries.
+//
+// It serves HTTP proxy and SOCKS5 clients, and connections that the kernel has
+// redirected to it. An allowed HTTP/1 message arrives byte for byte as it was
+// sent, and nothing is buffered on the way.
+package mitm
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"time"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+// Config configures a [Proxy]. CA, Dialer and Identify are required.
+// Its functions are called from many goroutines at once.
+type Config struct {
+	CA     *CA
+	Dialer *egress.Dialer
+
+	// Identify returns the client at src, or nil to refuse it. The user and
+	// password are its proxy credentials, if it sent any. It is called for every
+	// request, so that a new policy applies at once, and must be cheap.
+	Identify func(src netip.Addr, user, password string) *Client
+	// Names returns the host names that led a client to addr, newest first.
+	Names func(client string, addr netip.Addr) []egress.Host
+	// Record takes ownership of each report of an exchange. It must not block.
+	Record func(*Exchange)
+	// Admit is asked before each exchange and may refuse it, as when it could not be recorded.
+	Admit func() error
+
+	// Local serves the requests on the explicit port that are meant for the proxy
+	// itself: those in origin form, and those whose URL names the listener.
+	// They are not identified, judged or recorded.
+	Local http.Handler
+
+	// Roots verify origins and an HTTPS Upstream. Nil means the system's.
+	Roots              *x509.CertPool
+	ClientCertificates []ClientCertificate
+	// Upstream is an http, https, socks5 or socks5h proxy that carries all
+	// traffic. The URL may hold a user and password.
+	Upstream *url.URL
+	Chain    *Chain
+
+	Limits Limits
+	Logger *slog.Logger
+}
+
+// A Client is a workload with its own policy and secrets. Clients with
+// different names share no connections and no rates.
+type Client struct {
+	Name        string
+	Policy      *egress.Policy
+	Credentials []Credential
+}
+
+// A Credential is a secret that the workload knows only by its Placeholder.
+// The proxy puts Value in its place in request headers, Basic credentials
+// included, when the request goes to one of Hosts over verified TLS, and masks
+// Value in what those hosts send back.
+type Credential struct {
+	Name        string
+	Placeholder string
+	Value       string
+	Hosts       []string // "name" or "*.name"
+}
+
+// String returns the name alone, so that formatting a Credential gives nothing away.
+func (c Credential) String() string { return c.Name }
+
+// A ClientCertificate is shown to those of Hosts that ask for one.
+type ClientCertificate struct {
+	Hosts       []string // "name" or "*.name"
+	Certificate tls.Certificate
+}
+
+// A Chain is an intercepting HTTP proxy, such as Caido, that allowed HTTP/1
+// traffic goes through. What it cannot carry or must not see goes round it:
+// gRPC, tunnels, and requests to the hosts of a [Credential].
+type Chain struct {
+	URL *url.URL
+	// Roots hold the CA that it signs with. They are trusted only through the chain.
+	Roots *x509.CertPool
+	// Required refuses traffic while the chain is down, rather than going direct.
+	Required bool
+}
+
+// Limits bound what clients and origins can hold. Zero selects the default.
+// Nothing limits the total time or size of a stream.
+type Limits struct {
+	// HeadSize bounds a message's start line and fields. Default 256 KiB.
+	HeadSize int
+	// Connections bounds the open client connections. Default 32,768.
+	Connections int
+	// StoredBody bounds what is recorded of each body, and of all the messages of
+	// a WebSocket. Default 1 MiB; negative stores none.
+	StoredBody int
+	// Idle ends a connection, exchange or tunnel on which no byte has moved
+	// either way. Default 1 hour.
+	Idle time.Duration
+	// HalfClosed replaces Idle once one side has finished sending. Default 1 minute.
+	HalfClosed time.Duration
+	// Handshake bounds a TLS or proxy handshake, and the arrival of a request's
+	// head once it has begun. Default 30 seconds.
+	Handshake time.Duration
+	// Drain is how long traffic in progress may take to finish at shutdown. Default 5 seconds.
+	Drain time.Duration
+}
+
+func (l Limits) withDefaults() Limits {
+	idle := cmp.Or(l.Idle, time.Hour)
+	return Limits{
+		HeadSize:    cmp.Or(l.HeadSize, 256<<10),
+		Connections: cmp.Or(l.Connections, 32<<10),
+		StoredBody:  max(cmp.Or(l.StoredBody, 1<<20), 0),
+		Idle:        idle,
+		HalfClosed:  min(cmp.Or(l.HalfClosed, time.Minute), idle),
+		Handshake:   cmp.Or(l.Handshake, 30*time.Second),
+		Drain:       cmp.Or(l.Drain, 5*time.Second),
+	}
+}
+
+// Stats are a proxy's counters. All but Connections only grow.
+type Stats struct {
+	Connections    int    // open client connections
+	BytesSent      uint64 // relayed from clients to origins
+	BytesReceived  uint64 // relayed from origins to clients
+	UpstreamErrors uint64 // allowed exchanges that failed at the origin or on the way there
+	TLSErrors      uint64 // failed handshakes, with clients and with origins
+	Chained        uint64 // exchanges sent through the chain
+	ChainBypassed  uint64 // exchanges that went direct because the chain was down
+}

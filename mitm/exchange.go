@@ -1,0 +1,73 @@
+package mitm
+
+import (
+	"time"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+// An Exchange is the record of one request and its response or, when Kind is
+// [egress.KindTunnel], of one connection that was relayed or refused unread.
+//
+// It holds placeholders where the wire held the value of a [Credential].
+// Its byte slices may be shared between reports and must not be modified.
+type Exchange struct {
+	egress.Event
+
+	Method  string
+	Path    string // as sent: not decoded and not cleaned
+	Query   string // without the question mark
+	TLS     bool
+	Version string // the client's, such as "HTTP/1.1" or "HTTP/2"
+
+	// Status is that of the final response, or 0 if the origin did not answer.
+	Status int
+	// ErrorCode is set when the gateway refused the exchange or could not
+	// finish it. It is the value of the X-Outlatch-Error header.
+	ErrorCode string
+
+	Request   Message
+	Response  Message
+	WebSocket []WebSocketMessage
+
+	Timings Timings
+	Notes   []string // what a reader should know, such as an accepted certificate error
+	Chained bool     // it went through the [Chain]
+}
+
+// A Message is a request or a response as it crossed the wire. HTTP/2 is
+// rendered as HTTP/1 text, with a Host line, and chunked if it had trailers.
+type Message struct {
+	Head []byte // the start line, the fields and the blank line
+	Body []byte // with its chunk framing and its content coding
+	Size int64  // the length of the whole body, of which Body may be only the start
+	Cut  bool   // Body lacks the end, because of [Limits.StoredBody] or an error
+}
+
+// A WebSocketMessage is one message or control frame, unmasked, joined from its
+// fragments and inflated.
+type WebSocketMessage struct {
+	Time       time.Time
+	FromClient bool
+	Opcode     int // 1 text, 2 binary, 8 close, 9 ping, 10 pong
+	Data       []byte
+	Size       int64 // the payload's length on the wire
+	Cut        bool  // Data lacks the end
+}
+
+// Timings divide an exchange's duration. Connect and TLS are zero on a reused connection.
+type Timings struct {
+	Blocked time.Duration // delayed by a rule's rate
+	Connect time.Duration // name lookup and TCP handshake
+	TLS     time.Duration // handshake with the origin
+	Wait    time.Duration // from sending the request's head to the response's head
+	Receive time.Duration // from the response's head to its end
+}
+
+// An Origin is where [Proxy.Replay] sends a request.
+type Origin struct {
+	Host string
+	Port uint16
+	TLS  bool
+	SNI  string // default: Host, unless that is an address
+}
