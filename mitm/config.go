@@ -8,6 +8,7 @@ package mitm
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
@@ -25,10 +26,9 @@ type Config struct {
 	CA     *CA
 	Dialer *egress.Dialer
 
-	// Identify returns the client at src, or nil to refuse it. The user and
-	// password are its proxy credentials, if it sent any. It is called for every
-	// request, so that a new policy applies at once, and must be cheap.
-	Identify func(src netip.Addr, user, password string) *Client
+	// Identify returns the client that a peer is, or nil to refuse it. It is called
+	// for every request, so that a new policy applies at once, and must be cheap.
+	Identify func(Peer) *Client
 	// Names returns the host names that led a client to addr, newest first.
 	Names func(client string, addr netip.Addr) []egress.Host
 	// Record takes ownership of each report of an exchange. It must not block.
@@ -51,6 +51,13 @@ type Config struct {
 
 	Limits Limits
 	Logger *slog.Logger
+}
+
+// A Peer is what the proxy knows of whoever connected to it.
+type Peer struct {
+	Addr           netip.Addr
+	User, Password string // its proxy credentials, if it sent any
+	Transparent    bool   // it was redirected by the kernel
 }
 
 // A Client is a workload with its own policy and secrets. Clients with
@@ -86,11 +93,16 @@ type ClientCertificate struct {
 // gRPC, tunnels, and requests to the hosts of a [Credential].
 type Chain struct {
 	URL *url.URL
-	// Roots hold the CA that it signs with. They are trusted only through the chain.
-	Roots *x509.CertPool
+	// Roots returns the CA that it signs with, which is trusted only through the
+	// chain. It is called for each new TLS connection; an error means that the
+	// chain is down. If Roots is nil, those of the Config are used.
+	Roots func(context.Context) (*x509.CertPool, error)
 	// Required refuses traffic while the chain is down, rather than going direct.
 	Required bool
 }
+
+// NoteChainDown is among the Notes of an [Exchange] that went direct because the [Chain] was down.
+const NoteChainDown = "sent direct: the chained proxy is down"
 
 // Limits bound what clients and origins can hold. Zero selects the default.
 // Nothing limits the total time or size of a stream.
