@@ -1,0 +1,195 @@
+package dnsd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+const (
+	udpReaders = 2
+	tcpIdle    = 10 * time.Second
+	// Queries that wait for the upstream and open TCP connections each take a
+	// place, of which one source can hold only a share.
+	maxPlaces          = 4096
+	maxPlacesPerSource = 512
+)
+
+// A Server answers workloads' queries: with the upstream's answer for a name
+// that their policy allows, and with NXDOMAIN for any other. Its functions are
+// called concurrently, and all but Client may be nil.
+type Server struct {
+	Resolver *Resolver
+
+	// Client says whose a source address is. Without a policy it is refused.
+	Client func(src netip.Addr) (name string, p *egress.Policy)
+
+	// Learn is told the addresses in each answer before that answer leaves,
+	// cached or not, so it should be quick for addresses it knows. They must
+	// not be modified. If it fails the client gets SERVFAIL.
+	Learn func(ctx context.Context, client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) error
+
+	// WithholdIPv6 reports that the gateway cannot carry IPv6. Names that have
+	// an IPv4 address then appear to have no other.
+	WithholdIPv6 func() bool
+
+	// Record must not block. An event stands for Packets identical queries.
+	Record func(egress.Event)
+}
+
+// serving is the state of one call to Serve.
+type serving struct {
+	*Server
+	journal *journal
+	tasks   sync.WaitGroup
+
+	mu     sync.Mutex
+	places map[netip.Addr]int
+	taken  int
+}
+
+// Serve answers on both sockets, either of which may be nil, until ctx is done
+// or one of them fails. When it returns they are closed and every query is on
+// record.
+func (s *Server) Serve(ctx context.Context, packets net.PacketConn, streams net.Listener) error {
+	sv := &serving{Server: s, journal: newJournal(s.Record), places: map[netip.Addr]int{}}
+	group, ctx := errgroup.WithContext(ctx)
+	if packets != nil {
+		socket := newDatagramSocket(packets)
+		for range udpReaders {
+			group.Go(func() error { return sv.serveUDP(ctx, socket) })
+		}
+	}
+	if streams != nil {
+		group.Go(func() error { return sv.serveTCP(ctx, streams) })
+	}
+	sv.journal.run(ctx)
+	if packets != nil {
+		packets.Close()
+	}
+	if streams != nil {
+		streams.Close()
+	}
+	err := group.Wait()
+	sv.tasks.Wait()
+	sv.journal.flush()
+	return err
+}
+
+// serveUDP answers from the cache without leaving its goroutine.
+func (s *serving) serveUDP(ctx context.Context, socket datagramSocket) error {
+	in, out := make([]byte, dns.DefaultMsgSize), make([]byte, dns.DefaultMsgSize)
+	for {
+		n, peer, err := socket.read(in)
+		if err != nil {
+			if stop, err := pauseAfter(ctx, err); stop {
+				return err
+			}
+			continue
+		}
+		req := request{source: addrOf(peer.addr), protocol: egress.UDP, packet: in[:n], patience: cannotWait}
+		reply, deferred := s.respond(ctx, req, out)
+		if deferred {
+			later := req
+			later.packet, later.patience = slices.Clone(req.packet), mayWait
+			if s.spawn(req.source, func() {
+				reply, _ := s.respond(ctx, later, nil)
+				socket.write(reply, peer)
+			}) {
+				continue
+			}
+			req.patience = overloaded
+			reply, _ = s.respond(ctx, req, out)
+		}
+		socket.write(reply, peer)
+	}
+}
+
+func (s *serving) serveTCP(ctx context.Context, listener net.Listener) error {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			if stop, err := pauseAfter(ctx, err); stop {
+				return err
+			}
+			continue
+		}
+		req := request{source: addrOf(conn.RemoteAddr()), protocol: egress.TCP, patience: mayWait}
+		if !s.spawn(req.source, func() { s.converse(ctx, conn, req) }) {
+			conn.Close()
+			event, _ := s.begin(req)
+			event.Reason = errOverloaded.Error()
+			s.journal.add(&event)
+		}
+	}
+}
+
+func (s *serving) converse(ctx context.Context, socket net.Conn, req request) {
+	defer socket.Close()
+	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	conn := &dns.Conn{Conn: socket}
+	for conn.SetDeadline(time.Now().Add(tcpIdle+exchangeTimeout)) == nil {
+		var err error
+		if req.packet, err = conn.ReadMsgHeader(nil); err != nil {
+			return
+		}
+		reply, _ := s.respond(ctx, req, nil)
+		if reply == nil || conn.SetDeadline(time.Now().Add(tcpIdle)) != nil {
+			return
+		}
+		if _, err := conn.Write(reply); err != nil {
+			return
+		}
+	}
+}
+
+// spawn starts task, if there is a place for it.
+func (s *serving) spawn(source netip.Addr, task func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.taken == maxPlaces || s.places[source] == maxPlacesPerSource {
+		return false
+	}
+	s.taken++
+	s.places[source]++
+	s.tasks.Go(func() {
+		task()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.taken--
+		if s.places[source]--; s.places[source] == 0 {
+			delete(s.places, source)
+		}
+	})
+	return true
+}
+
+// pauseAfter waits out an error that may pass, such as a lack of descriptors.
+func pauseAfter(ctx context.Context, err error) (stop bool, _ error) {
+	if ctx.Err() == nil && errors.Is(err, net.ErrClosed) {
+		return true, fmt.Errorf("serve DNS: %w", err)
+	}
+	select {
+	case <-ctx.Done():
+		return true, nil
+	case <-time.After(10 * time.Millisecond):
+		return false, nil
+	}
+}
+
+func addrOf(addr net.Addr) netip.Addr {
+	if addr, ok := addr.(interface{ AddrPort() netip.AddrPort }); ok {
+		return addr.AddrPort().Addr().Unmap().WithZone("")
+	}
+	return netip.Addr{}
+}
