@@ -1,0 +1,129 @@
+package config
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+// Add returns the file with one more rule, and its comments and layout as they were.
+// A rule that differs from it only in its options is replaced.
+func (f *File) Add(r Rule) (*File, error) {
+	f, err := f.Remove(r)
+	if err != nil {
+		return nil, err
+	}
+	table, scope := "egress", place("egress")
+	if r.Client != "" {
+		i := slices.IndexFunc(f.Clients, func(c Client) bool { return c.Name == r.Client })
+		if i < 0 {
+			return nil, fmt.Errorf("%s has no client named %s", f.Path, r.Client)
+		}
+		table, scope = "client.egress", place("client").index(i).key("egress")
+	}
+	want := f.tally()
+	want[r.Key()]++
+	return f.edit(want, func(d *draft) {
+		if options := formatOptions(r.Rule); options != "" {
+			d.addTable(scope, fmt.Sprintf("[[%s.rule]]\nrule = %s\n%s", table, quote(r.String()), options))
+		} else {
+			d.addToList(scope, table, listKeys[r.Action()], quote(r.String()))
+		}
+	})
+}
+
+// Remove returns the file without a rule, however it is spelled there. Comments stay.
+func (f *File) Remove(r Rule) (*File, error) {
+	key := r.Key()
+	for {
+		i := slices.IndexFunc(f.Rules, func(have Rule) bool { return have.Key() == key })
+		if i < 0 {
+			return f, nil
+		}
+		want, at := f.tally(), f.Rules[i].at
+		if want[key]--; want[key] == 0 {
+			delete(want, key)
+		}
+		var err error
+		if f, err = f.edit(want, func(d *draft) { d.remove(at) }); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (f *File) tally() map[string]int {
+	counts := make(map[string]int, len(f.Rules))
+	for _, r := range f.Rules {
+		counts[r.Key()]++
+	}
+	return counts
+}
+
+// edit splices the text, and accepts the result only if it parses to the rules wanted.
+func (f *File) edit(want map[string]int, splice func(*draft)) (*File, error) {
+	encoding := encodingOf(f.Content)
+	text, err := encoding.NewDecoder().Bytes(f.Content)
+	if err != nil {
+		return nil, err
+	}
+	d := &draft{text: text, outline: outlineOf(text), crlf: bytes.Contains(text, []byte("\r\n"))}
+	splice(d)
+	content, err := encoding.NewEncoder().Bytes(d.text)
+	if err != nil {
+		return nil, err
+	}
+	if len(content) > MaxSize {
+		return nil, fmt.Errorf("%s would pass the limit of %d MiB", f.Path, MaxSize>>20)
+	}
+	edited, err := Parse(f.Path, content)
+	if err != nil || !maps.Equal(edited.tally(), want) {
+		return nil, fmt.Errorf("the layout of %s leaves no safe place for this edit; write its rules under [egress], or edit it by hand", f.Path)
+	}
+	return edited, nil
+}
+
+// formatOptions returns a rule's options as lines of TOML, or "" if it has none.
+func formatOptions(r *egress.Rule) string {
+	var b strings.Builder
+	o := r.Options()
+	if o.Private {
+		b.WriteString("private = true\n")
+	}
+	if o.Passthrough {
+		b.WriteString("tls = \"passthrough\"\n")
+	}
+	if o.Rate.Count > 0 {
+		fmt.Fprintf(&b, "rate = %s\n", quote(o.Rate.String()))
+	}
+	if !o.Expires.IsZero() {
+		fmt.Fprintf(&b, "expires = %s\n", o.Expires.Format(time.RFC3339Nano))
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Headers)) {
+		fmt.Fprintf(&b, "headers.%s = %s\n", quote(name), quote(o.Headers[name]))
+	}
+	if b.Len() > 0 && r.Action() != egress.Allow {
+		fmt.Fprintf(&b, "action = %s\n", quote(string(r.Action())))
+	}
+	return b.String()
+}
+
+// quote writes a TOML basic string. Go's own quoting uses escapes that TOML lacks.
+func quote(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		switch {
+		case r == '"' || r == '\\':
+			b.WriteString(`\` + string(r))
+		case r < ' ' || r == 0x7f:
+			fmt.Fprintf(&b, `\u%04X`, r)
+		default:
+			b.WriteRune(r)
+		}
+	}
+	return `"` + b.String() + `"`
+}

@@ -1,0 +1,78 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+func (f *File) checkHosts() error {
+	f.StaticHosts = map[string][]netip.Addr{}
+	return f.addHosts("", f.Hosts)
+}
+
+func (f *File) addHosts(name string, value any) error {
+	at := place("hosts").key(strings.ToLower(name))
+	switch v := value.(type) {
+	case map[string]any: // TOML reads an unquoted a.example.com as nested tables
+		for label, inner := range v {
+			if err := f.addHosts(string(place(name).key(label)), inner); err != nil {
+				return err
+			}
+		}
+	case []any:
+		for _, item := range v {
+			if err := f.addHosts(name, item); err != nil {
+				return err
+			}
+		}
+	default:
+		host, err := egress.ParseHost(strings.TrimSpace(name))
+		if err != nil {
+			return at.wrap(err)
+		}
+		addr, err := egress.ParseHost(strings.TrimSpace(fmt.Sprint(v)))
+		if err != nil || host.Name() == "" || !addr.Addr().IsValid() {
+			return at.errorf(`write a name and its address, as in "db.example.com" = "10.0.0.5"`)
+		}
+		f.StaticHosts[host.Name()] = append(f.StaticHosts[host.Name()], addr.Addr())
+	}
+	return nil
+}
+
+// SystemHosts returns the entries of the system's hosts file. Like the system's
+// resolver, it passes over what it cannot read.
+func SystemHosts() map[string][]netip.Addr {
+	path := "/etc/hosts"
+	if runtime.GOOS == "windows" {
+		path = filepath.Join(os.Getenv("SystemRoot"), "System32", "drivers", "etc", "hosts")
+	}
+	content, _ := os.ReadFile(path)
+	return parseHostsFile(string(content))
+}
+
+func parseHostsFile(content string) map[string][]netip.Addr {
+	hosts := map[string][]netip.Addr{}
+	for line := range strings.Lines(strings.TrimPrefix(content, utf8BOM)) {
+		line, _, _ = strings.Cut(line, "#")
+		fields := strings.Fields(line)
+		if len(fields) < 2 {
+			continue
+		}
+		addr, err := egress.ParseHost(fields[0])
+		if err != nil || !addr.Addr().IsValid() {
+			continue
+		}
+		for _, name := range fields[1:] {
+			if host, err := egress.ParseHost(name); err == nil && host.Name() != "" {
+				hosts[host.Name()] = append(hosts[host.Name()], addr.Addr())
+			}
+		}
+	}
+	return hosts
+}

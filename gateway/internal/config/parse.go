@@ -1,0 +1,107 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// MaxSize is the size of the largest file that is read.
+const MaxSize = 16 << 20
+
+// Name is the file that [Find] looks for.
+const Name = "outlatch.toml"
+
+// Find returns the nearest outlatch.toml in dir or above it, or "".
+func Find(dir string) string {
+	for {
+		path := filepath.Join(dir, Name)
+		if _, err := os.Lstat(path); err == nil {
+			return path
+		}
+		if dir == filepath.Dir(dir) {
+			return ""
+		}
+		dir = filepath.Dir(dir)
+	}
+}
+
+// Read returns the content of a configuration file.
+func Read(path string) ([]byte, error) {
+	f, err := open(path, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return readAll(f)
+}
+
+// open refuses anything but a regular file, without waiting on a FIFO that a workload put in its place.
+func open(path string, flag int) (*os.File, error) {
+	f, err := os.OpenFile(path, flag|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("the config file %s does not exist", path)
+	} else if err != nil {
+		return nil, err
+	}
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		f.Close()
+		return nil, fmt.Errorf("the config file %s is not a regular file", path)
+	}
+	return f, nil
+}
+
+func readAll(f *os.File) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
+	if len(content) > MaxSize {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB; cover many hosts with a wildcard or a range", f.Name(), MaxSize>>20)
+	}
+	return content, err
+}
+
+// Parse decodes and checks the content of the file at path. Errors start with the file and line.
+func Parse(path string, content []byte) (*File, error) {
+	text, err := encodingOf(content).NewDecoder().Bytes(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	f := &File{Path: path, Content: content}
+	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&f.Document); err != nil {
+		return nil, locate(path, text, err)
+	}
+	// The decoder ignores case, so deny and Deny are one key, and the later would silently win.
+	seen := map[place]bool{}
+	for _, s := range outlineOf(text) {
+		if seen[s.at] {
+			return nil, fmt.Errorf("%s:%d: %s is given twice; merge the two", path, lineNumber(text, s.start), s.at)
+		}
+		seen[s.at] = true
+	}
+	if err := f.check(); err != nil {
+		return nil, locate(path, text, err)
+	}
+	return f, nil
+}
+
+const utf8BOM = "\ufeff"
+
+// encodingOf recognises the byte order marks that Notepad and PowerShell write.
+func encodingOf(content []byte) encoding.Encoding {
+	switch {
+	case bytes.HasPrefix(content, []byte(utf8BOM)):
+		return unicode.UTF8BOM
+	case bytes.HasPrefix(content, []byte{0xff, 0xfe}):
+		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
+	case bytes.HasPrefix(content, []byte{0xfe, 0xff}):
+		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
+	}
+	return encoding.Nop
+}

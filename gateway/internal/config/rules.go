@@ -1,0 +1,213 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+// A Rule is a rule and the client that it is for; "" is everyone.
+type Rule struct {
+	*egress.Rule
+	Client string
+
+	at place
+}
+
+// Key is equal for rules that say the same of the same client, whatever their options.
+func (r Rule) Key() string { return r.Client + " " + string(r.Action()) + " " + r.String() }
+
+// A RuleSet is the rules of [egress] or of one [client.egress].
+type RuleSet struct {
+	Allow   []string    `toml:"allow"`
+	Deny    []string    `toml:"deny"`
+	Targets []string    `toml:"targets"`
+	HTTP    []webTable  `toml:"http"`
+	TCP     []hostTable `toml:"tcp"`
+	UDP     []hostTable `toml:"udp"`
+	ICMP    []hostTable `toml:"icmp"`
+	Rule    []ruleTable `toml:"rule"`
+}
+
+var listKeys = map[egress.Action]string{egress.Allow: "allow", egress.Deny: "deny", egress.Target: "targets"}
+
+// RuleOptions are the keys that every table of one rule takes.
+type RuleOptions struct {
+	Action  string            `toml:"action"`
+	Private bool              `toml:"private"`
+	TLS     string            `toml:"tls"`
+	Rate    string            `toml:"rate"`
+	Expires any               `toml:"expires"`
+	Headers map[string]string `toml:"headers"`
+}
+
+type ruleTable struct {
+	Rule string `toml:"rule"`
+	RuleOptions
+}
+
+type hostTable struct {
+	Host  string `toml:"host"`
+	Port  any    `toml:"port"`
+	Ports any    `toml:"ports"`
+	RuleOptions
+}
+
+type webTable struct {
+	Host    string   `toml:"host"`
+	Port    any      `toml:"port"`
+	Ports   any      `toml:"ports"`
+	Scheme  string   `toml:"scheme"`
+	Methods []string `toml:"methods"`
+	Path    string   `toml:"path"`
+	RuleOptions
+}
+
+func (f *File) addRules(set RuleSet, client string, at place) error {
+	var failure error
+	add := func(at place, r *egress.Rule, err error) {
+		if err == nil {
+			f.Rules = append(f.Rules, Rule{Rule: r, Client: client, at: at})
+		} else if failure == nil {
+			failure = at.wrap(err)
+		}
+	}
+	addList := func(action egress.Action, list []string) {
+		for i, text := range list {
+			r, err := egress.ParseRule(action, text)
+			add(at.key(listKeys[action]).index(i), r, err)
+		}
+	}
+	addDirect := func(protocol string, tables []hostTable) {
+		for i, t := range tables {
+			r, err := webTable{Host: t.Host, Port: t.Port, Ports: t.Ports, Scheme: protocol, RuleOptions: t.RuleOptions}.rule()
+			add(at.key(protocol).index(i), r, err)
+		}
+	}
+	addList(egress.Allow, set.Allow)
+	addList(egress.Target, set.Targets)
+	for i, t := range set.HTTP {
+		r, err := t.rule()
+		if err == nil && r.Direct() && r.Action() != egress.Target {
+			err = fmt.Errorf("%s is not a web rule; move it to a table of its protocol, such as [[egress.tcp]]", r)
+		}
+		add(at.key("http").index(i), r, err)
+	}
+	addDirect("tcp", set.TCP)
+	addDirect("udp", set.UDP)
+	addDirect("icmp", set.ICMP)
+	for i, t := range set.Rule {
+		r, err := t.Parse(t.Rule)
+		add(at.key("rule").index(i), r, err)
+	}
+	addList(egress.Deny, set.Deny)
+	return failure
+}
+
+// rule spells the table as a rule's text, so that there is one parser.
+func (t webTable) rule() (*egress.Rule, error) {
+	text := strings.TrimSpace(t.Host)
+	switch {
+	case text == "":
+		return nil, errors.New(`the rule has no host; add one, as in host = "example.com"`)
+	case t.Port != nil && t.Ports != nil:
+		return nil, errors.New("the rule has both port and ports; keep one")
+	case t.Methods != nil && strings.TrimSpace(strings.Join(t.Methods, "")) == "":
+		return nil, errors.New("methods is empty; remove the key to cover every method")
+	case t.Path != "" && !strings.HasPrefix(t.Path, "/"):
+		return nil, fmt.Errorf("a path starts with a slash; write %q", "/"+t.Path)
+	}
+	if strings.Count(text, ":") > 1 && !strings.Contains(text, "[") && !strings.Contains(text, "://") {
+		text = "[" + text + "]"
+	}
+	if scheme := strings.ToLower(strings.TrimSpace(t.Scheme)); scheme != "" {
+		text = scheme + "://" + strings.TrimPrefix(text, scheme+"://")
+	}
+	text = strings.TrimSuffix(text, "/")
+	if t.Port == nil {
+		t.Port = t.Ports
+	}
+	if t.Port != nil {
+		if _, rest, _ := strings.Cut(text, "://"); strings.HasPrefix(text, "http") && strings.Contains(rest, "/") && !strings.ContainsAny(rest[:1], "[0123456789") {
+			return nil, errors.New("host holds a path; move it to the key path")
+		}
+		ports, err := parsePorts(t.Port)
+		if err != nil {
+			return nil, err
+		}
+		text += ":" + ports.String()
+	}
+	return t.Parse(strings.TrimSpace(strings.Join(t.Methods, ",") + " " + text + t.Path))
+}
+
+// parsePorts reads a port, a string of ports and ranges, or a list of those.
+func parsePorts(value any) (egress.Ports, error) {
+	list, ok := value.([]any)
+	if !ok {
+		return egress.ParsePorts(strings.TrimSpace(fmt.Sprint(value)))
+	}
+	if len(list) == 0 {
+		return nil, errors.New("the list of ports is empty; name at least one")
+	}
+	var all egress.Ports
+	for _, item := range list {
+		ports, err := parsePorts(item)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, ports...)
+	}
+	return all.Union(nil), nil
+}
+
+// Parse returns the rule that has the given text and these options.
+func (o RuleOptions) Parse(text string) (*egress.Rule, error) {
+	r, err := egress.ParseRule(egress.Action(cmp.Or(strings.ToLower(strings.TrimSpace(o.Action)), "allow")), text)
+	if err != nil {
+		return nil, err
+	}
+	options := egress.Options{Private: o.Private, Headers: o.Headers}
+	switch strings.ToLower(strings.TrimSpace(o.TLS)) {
+	case "", "intercept":
+	case "passthrough":
+		options.Passthrough = true
+	default:
+		return nil, fmt.Errorf(`tls is "intercept" or "passthrough", not %q`, o.TLS)
+	}
+	if o.Rate != "" {
+		if options.Rate, err = egress.ParseRate(o.Rate); err != nil {
+			return nil, err
+		}
+	}
+	if options.Expires, err = parseExpiry(o.Expires); err != nil {
+		return nil, err
+	}
+	return r.With(options)
+}
+
+// parseExpiry reads a TOML date or time, quoted or not. One without a zone is
+// local, and a date alone lasts to the end of that day.
+func parseExpiry(value any) (time.Time, error) {
+	switch v := value.(type) {
+	case nil:
+		return time.Time{}, nil
+	case time.Time:
+		return v, nil
+	case toml.LocalDateTime:
+		return v.AsTime(time.Local), nil
+	case toml.LocalDate:
+		return v.AsTime(time.Local).AddDate(0, 0, 1), nil
+	case string:
+		var unquoted struct{ V any }
+		if v = strings.TrimSpace(v); !strings.ContainsAny(v, "\"'\n") && toml.Unmarshal([]byte("V = "+v), &unquoted) == nil {
+			return parseExpiry(unquoted.V)
+		}
+	}
+	return time.Time{}, fmt.Errorf("bad expiry %q: write a date or a time, as in 2030-01-31 or 2030-01-31T18:00:00Z", fmt.Sprint(value))
+}

@@ -1,0 +1,159 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+// A Size is a number of bytes, written as "64MiB", "2 GB" or an integer.
+type Size int64
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (s *Size) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(strings.TrimSpace(strings.ReplaceAll(string(text), "_", "")))
+	if err != nil || n > math.MaxInt64 || strings.Contains(string(text), ",") {
+		return fmt.Errorf(`bad size %q: write a number and a unit, as in "64MiB" or "1.5GB"`, text)
+	}
+	*s = Size(n)
+	return nil
+}
+
+// A Duration is written as "30s", "1h30m" or "7d". It is a struct so that a
+// bare number is refused rather than read as nanoseconds.
+type Duration struct{ time.Duration }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Duration) UnmarshalText(text []byte) error {
+	s, scale := strings.ToLower(strings.ReplaceAll(string(text), " ", "")), time.Duration(1)
+	if days, ok := strings.CutSuffix(s, "d"); ok {
+		s, scale = days+"h", 24
+	}
+	parsed, err := time.ParseDuration(s)
+	if err != nil || parsed < 0 || parsed > math.MaxInt64/scale {
+		return fmt.Errorf(`bad duration %q: write a number and a unit, as in "30s", "2h" or "7d"`, text)
+	}
+	d.Duration = parsed * scale
+	return nil
+}
+
+// A ListenAddr is host:port, or "off". A port alone is on loopback.
+type ListenAddr string
+
+// Off is the ListenAddr that turns a listener off.
+const Off ListenAddr = "off"
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (a *ListenAddr) UnmarshalText(text []byte) error {
+	s := strings.ToLower(strings.TrimSpace(string(text)))
+	if s == "" || ListenAddr(s) == Off {
+		*a = Off
+		return nil
+	}
+	if !strings.Contains(s, ":") {
+		s = "127.0.0.1:" + s
+	}
+	host, port, err := net.SplitHostPort(s)
+	if host == "localhost" {
+		host = "127.0.0.1"
+	}
+	_, badHost := netip.ParseAddr(host)
+	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || badHost != nil && host != "" {
+		return fmt.Errorf(`bad listening address %q: write an address and a port, as in 127.0.0.1:8080 or [::]:8080, or "off"`, text)
+	}
+	*a = ListenAddr(net.JoinHostPort(host, port))
+	return nil
+}
+
+// On reports whether there is something to listen on.
+func (a ListenAddr) On() bool { return a != "" && a != Off }
+
+// Loopback reports whether only this host can reach the address.
+func (a ListenAddr) Loopback() bool {
+	addr, err := netip.ParseAddrPort(string(a))
+	return err == nil && addr.Addr().IsLoopback()
+}
+
+// A ResolverAddr is an address, with port 53 unless it gives another.
+type ResolverAddr struct{ netip.AddrPort }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (r *ResolverAddr) UnmarshalText(text []byte) error {
+	s := strings.TrimSpace(string(text))
+	if addr, err := netip.ParseAddr(strings.Trim(s, "[]")); err == nil {
+		r.AddrPort = netip.AddrPortFrom(addr.Unmap(), 53)
+		return nil
+	}
+	addr, err := netip.ParseAddrPort(s)
+	if err != nil || addr.Port() == 0 {
+		return fmt.Errorf("bad resolver %q: write an address, as in 192.0.2.53 or [2001:db8::53]:5353", text)
+	}
+	r.AddrPort = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+	return nil
+}
+
+// A Prefix is a range of addresses, or one address.
+type Prefix struct{ netip.Prefix }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (p *Prefix) UnmarshalText(text []byte) error {
+	r, err := egress.ParseRule(egress.Allow, string(text))
+	if err != nil || !r.Prefix().IsValid() || r.String() != r.Prefix().String() && r.String() != r.Prefix().Addr().String() {
+		return fmt.Errorf("bad source %q: write an address or a range, as in 10.0.0.0/24", text)
+	}
+	p.Prefix = r.Prefix()
+	return nil
+}
+
+// A HostPattern is a canonical host, or *. and a canonical name.
+type HostPattern string
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (h *HostPattern) UnmarshalText(text []byte) error {
+	s := strings.TrimSpace(string(text))
+	if len(s) > len("https://") && strings.EqualFold(s[:len("https://")], "https://") {
+		s = strings.TrimSuffix(s[len("https://"):], "/")
+	}
+	name, wildcard := strings.CutPrefix(s, "*.")
+	host, err := egress.ParseHost(name)
+	if err != nil || wildcard && host.Name() == "" {
+		return fmt.Errorf("bad host %q: write a name such as api.example.com or *.example.com, with no port or path", text)
+	}
+	*h = HostPattern(s[:len(s)-len(name)] + host.String())
+	return nil
+}
+
+// A ProxyURL is an http, https or socks5 URL, which may hold credentials.
+type ProxyURL struct{ URL *url.URL }
+
+// UnmarshalText implements [encoding.TextUnmarshaler]. Its errors do not repeat the text.
+func (p *ProxyURL) UnmarshalText(text []byte) error {
+	u, err := url.Parse(strings.TrimSpace(string(text)))
+	if err == nil && u.Hostname() != "" {
+		switch u.Scheme {
+		case "http", "https", "socks5", "socks5h":
+			p.URL = u
+			return nil
+		}
+	}
+	return errors.New("bad proxy URL: write http://, https:// or socks5://, then [user:password@]host:port")
+}
+
+// Prefixes unwraps a list of ranges.
+func Prefixes(list []Prefix) []netip.Prefix {
+	var prefixes []netip.Prefix
+	for _, p := range list {
+		prefixes = append(prefixes, p.Prefix)
+	}
+	return prefixes
+}
