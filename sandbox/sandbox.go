@@ -32,6 +32,9 @@ type Spec struct {
 	// Capabilities are added to the default set, as in "NET_ADMIN". They apply
 	// to the sandbox's own namespaces only.
 	Capabilities []string
+	// Rootless gives the sandbox no link, so that making it needs no privilege
+	// over the host's network. See [Reexec].
+	Rootless bool
 }
 
 // A Gateway is what a sandbox must know of the gateway in front of it.
@@ -107,3 +110,16 @@ type StartError struct {
 }
 
 func (e *StartError) Error() string { return e.Message }
+
+// Init takes over, and does not return, in the processes that a sandbox starts
+// from this program's own executable. Call it first in main.
+func Init() { initProcess() }
+
+// A Network is the one that [Reexec] gives the new process.
+type Network int
+
+// The networks.
+const (
+	HostNetwork  Network = iota // the caller's, with no privilege over it
+	EmptyNetwork                // a new one with no link, and every privilege over it
+)

@@ -1,0 +1,2 @@
+// Package netns wires up a sandbox's network namespace and looks into it.
+package netns

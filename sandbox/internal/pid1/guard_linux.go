@@ -1,0 +1,154 @@
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	blank   = Dir + "/.blank" // what a hidden file looks like
+	scratch = Dir + "/.mnt"
+)
+
+// A Guard changes one path inside the sandbox, whenever that path exists.
+type Guard struct {
+	Path   string
+	Action Action
+	// With is the file or folder to Replace it with, as a name in [Dir].
+	With string
+	// Pinned keeps the folders above the path from being renamed, after which
+	// something else could be put at the path for the host to find.
+	Pinned bool
+}
+
+// An Action is what a [Guard] does.
+type Action int
+
+// The actions.
+const (
+	Hide     Action = iota // empty and read-only
+	Private                // empty; a folder is writable, for the sandbox alone
+	ReadOnly               // unchanged
+	Replace
+)
+
+// enforce applies the guards, and again whenever one is undone. That happens
+// when the host replaces or recreates the file, as editors and daemons do.
+func enforce(guards []Guard) error {
+	mounts, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &fs.PathError{Op: "open", Path: "/proc/self/mountinfo", Err: err}
+	}
+	covers := make([]fs.FileInfo, len(guards))
+	applyAll := func() (failed error) {
+		for i, g := range guards {
+			cover, err := g.apply(covers[i])
+			covers[i], failed = cover, errors.Join(failed, err)
+		}
+		return failed
+	}
+	if err := applyAll(); err != nil {
+		return err
+	}
+	go func() {
+		for {
+			// The timeout is for paths that did not exist, which no mount event announces.
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(mounts), Events: unix.POLLPRI}}, 1000)
+			_ = applyAll()
+		}
+	}()
+	return nil
+}
+
+// apply puts the guard in place unless the path still shows cover, which is
+// what apply returned the last time.
+func (g Guard) apply(cover fs.FileInfo) (fs.FileInfo, error) {
+	info, err := os.Lstat(g.Path)
+	switch {
+	case err != nil, info.Mode().Type() == fs.ModeSymlink:
+		// What we cannot reach, a command cannot. A link was put there by one.
+		return nil, nil
+	case g.Action == ReadOnly:
+		err = makeReadOnly(g.Path, true)
+	case cover != nil && os.SameFile(info, cover):
+		return cover, nil
+	case g.Action == Replace:
+		err = bind(filepath.Join(Dir, g.With), g.Path)
+	case !info.IsDir():
+		if err = bind(blank, g.Path); err == nil {
+			err = makeReadOnly(g.Path, false)
+		}
+	case g.Action == Private:
+		err = mountPrivate(g.Path, info.Sys().(*syscall.Stat_t))
+	default:
+		err = mountEmpty(g.Path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.Lstat(g.Path)
+}
+
+func mountEmpty(path string) error {
+	return mount("tmpfs", path, "tmpfs", unix.MS_RDONLY, "mode=0555")
+}
+
+func mountPrivate(path string, like *syscall.Stat_t) error {
+	if err := mount("tmpfs", path, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("mode=%o", like.Mode&0o7777)); err != nil {
+		return err
+	}
+	_ = os.Chown(path, int(like.Uid), int(like.Gid)) // fails for an owner that a rootless sandbox does not map
+	return nil
+}
+
+func makeReadOnly(path string, bindFirst bool) error {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	if stat.Flags&unix.ST_RDONLY != 0 {
+		return nil
+	}
+	if bindFirst {
+		if err := bind(path, path); err != nil {
+			return err
+		}
+	}
+	// A user namespace may not clear these, and statfs numbers them as mount does.
+	kept := uintptr(stat.Flags) & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
+	return mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|kept, "")
+}
+
+// pinParents uses the kernel's refusal to rename a folder that is a mount point
+// anywhere in the namespace. The mounts are made in a second view of the file
+// system, which is then covered: made in place, they would also stop renames
+// and hard links between those folders.
+func pinParents(guards []Guard) error {
+	var parents []string
+	for _, g := range guards {
+		for dir := filepath.Dir(g.Path); g.Pinned && dir != "/"; dir = filepath.Dir(dir) {
+			parents = append(parents, dir)
+		}
+	}
+	if len(parents) == 0 {
+		return nil
+	}
+	if err := bind("/", scratch); err != nil {
+		return err
+	}
+	slices.Sort(parents)
+	for _, dir := range slices.Backward(slices.Compact(parents)) {
+		err := mountEmpty(scratch + dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+	}
+	return mountEmpty(scratch)
+}

@@ -1,0 +1,132 @@
+package sandbox
+
+import (
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/outlatch/outlatch/sandbox/internal/pid1"
+	"github.com/outlatch/outlatch/sandbox/internal/trust"
+)
+
+// withheldFromRun names the services in /run that would act for a command
+// outside its namespaces: engines, init systems, buses and resolvers.
+var withheldFromRun = []string{
+	"docker*", "containerd", "podman", "crio", "buildkit", "k3s", "libvirt", "lxd", "incus", "netns", "snapd*",
+	"systemd", "dbus", "udev", "polkit*", "screen", "cups",
+	"nscd", "avahi-daemon", "resolvconf", "NetworkManager", "connman", "tailscale", "tor",
+	"outlatch*", "WSL",
+}
+
+// exits returns the like of withheldFromRun in other places, terminal
+// multiplexers and displays included: those can type into the user's shell.
+func (s *Sandbox) exits(env []string) []string {
+	paths := []string{
+		"/var/snap/lxd/common/lxd/unix.socket", "/var/lib/lxd/unix.socket", "/var/lib/incus/unix.socket",
+		"/nix/var/nix/daemon-socket", "/tmp/.X11-unix", fmt.Sprint("/tmp/tmux-", s.user.uid), "/tmp/tmux-0",
+	}
+	if realPath("/var/run") != "/run" {
+		paths = append(paths, "/var/run")
+	}
+	for _, dir := range []string{fmt.Sprint("/run/user/", s.user.uid), getenv(env, "XDG_RUNTIME_DIR")} {
+		for _, name := range []string{"bus", "systemd", "docker.sock", "docker", "podman", "containerd-rootless", "buildkit", "libvirt", "wayland-0", "wayland-1"} {
+			paths = append(paths, dir+"/"+name)
+		}
+	}
+	for _, name := range []string{".docker/run", ".docker/desktop", ".colima", ".rd/docker.sock", ".screen"} {
+		paths = append(paths, getenv(env, "HOME")+"/"+name)
+	}
+	for _, name := range []string{"DOCKER_HOST", "CONTAINER_HOST"} {
+		if path, ok := strings.CutPrefix(getenv(env, name), "unix://"); ok {
+			paths = append(paths, path)
+		}
+	}
+	tmux, _, _ := strings.Cut(os.Getenv("TMUX"), ",")
+	return slices.DeleteFunc(append(paths, tmux), func(path string) bool { return !filepath.IsAbs(path) })
+}
+
+func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
+	l := pid1.Layout{Withheld: withheldFromRun}
+	guard := func(guard pid1.Guard) {
+		guard.Path = realPath(guard.Path)
+		if !slices.ContainsFunc(l.Guards, func(g pid1.Guard) bool { return g.Path == guard.Path }) {
+			l.Guards = append(l.Guards, guard)
+		}
+	}
+	add := func(name string, mode fs.FileMode, data []byte) {
+		l.Files = append(l.Files, pid1.File{Name: name, Mode: mode, Data: data, UID: s.user.uid, GID: s.user.gid})
+	}
+
+	for _, path := range g.Hidden {
+		if within(s.workspace, realPath(path)) {
+			return l, fmt.Errorf("the command would start inside %s, which is hidden from it; start elsewhere, or move that folder", path)
+		}
+		guard(pid1.Guard{Path: path, Action: pid1.Hide, Pinned: true})
+	}
+	for _, path := range g.ReadOnly {
+		guard(pid1.Guard{Path: path, Action: pid1.ReadOnly, Pinned: true})
+	}
+	for _, path := range s.exits(env) {
+		if !within(s.workspace, realPath(path)) {
+			guard(pid1.Guard{Path: path, Action: pid1.Private})
+		}
+	}
+
+	add(homeFolder, fs.ModeDir|0o700, nil)
+	add(cacheFolder, fs.ModeDir|0o700, nil)
+
+	hostResolver, _ := os.ReadFile("/etc/resolv.conf")
+	add("resolv.conf", 0o444, resolvConf(string(hostResolver), s.nameserver))
+	guard(pid1.Guard{Path: "/etc/resolv.conf", Action: pid1.Replace, With: "resolv.conf"})
+
+	files, err := trust.Files(g.CA, trust.Roots(g.Environ))
+	if err != nil {
+		return l, err
+	}
+	for name, data := range files {
+		add(name, 0o444, data)
+	}
+	// For programs that clear their environment, or never read it.
+	for _, path := range trust.SystemBundles {
+		guard(pid1.Guard{Path: path, Action: pid1.Replace, With: trust.Bundle})
+	}
+	return l, nil
+}
+
+// resolvConf keeps the host's search list and options.
+func resolvConf(host string, nameserver netip.Addr) []byte {
+	conf := fmt.Appendln(nil, "nameserver", nameserver)
+	for line := range strings.Lines(host) {
+		if fields := strings.Fields(line); len(fields) > 1 && slices.Contains([]string{"search", "domain", "options"}, fields[0]) {
+			conf = fmt.Appendln(conf, strings.Join(fields, " "))
+		}
+	}
+	return conf
+}
+
+// realPath resolves the symbolic links in as much of path as exists.
+func realPath(path string) string {
+	path, _ = filepath.Abs(path)
+	for range 40 {
+		if real, err := filepath.EvalSymlinks(path); err == nil {
+			return real
+		}
+		dir := realPath(filepath.Dir(path))
+		target, err := os.Readlink(path)
+		if err != nil {
+			return filepath.Join(dir, filepath.Base(path))
+		}
+		if path = target; !filepath.IsAbs(target) {
+			path = filepath.Join(dir, target)
+		}
+	}
+	return path
+}
+
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}

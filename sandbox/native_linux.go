@@ -1,0 +1,150 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/outlatch/outlatch/sandbox/internal/netns"
+	"github.com/outlatch/outlatch/sandbox/internal/pid1"
+)
+
+// A Sandbox runs commands on the host's files, in user, PID, mount, IPC and
+// network namespaces of their own. It confines the network; of the file system
+// it hides only what its [Gateway] names and the sockets known to lead out.
+type Sandbox struct {
+	workspace string
+	user      *account
+	granted   grants
+
+	init       *pid1.Process
+	network    *netns.Namespace
+	veth       *netns.Veth // nil if rootless
+	nameserver netip.Addr
+	labels     *labeller
+
+	env []string // nil until prepared
+
+	stop    sync.Once
+	stopErr error
+}
+
+// Create makes a sandbox in which nothing runs yet.
+func Create(spec Spec) (*Sandbox, error) {
+	if err := checkPrivileges(spec.Rootless); err != nil {
+		return nil, err
+	}
+	s := &Sandbox{}
+	var err error
+	if s.user, err = findAccount(spec.User, os.Getenv); err != nil {
+		return nil, err
+	}
+	if s.granted, err = grant(spec, s.user); err != nil {
+		return nil, err
+	}
+	var start string
+	if s.workspace, start, err = findWorkspace(spec.Workspace); err != nil {
+		return nil, err
+	}
+	if s.init, err = pid1.Start(start); err != nil {
+		return nil, explainNamespaces(err)
+	}
+	if s.network, err = netns.Open(s.init.PID()); err != nil {
+		s.init.End(0)
+		return nil, explainNamespaces(err)
+	}
+	if spec.Rootless {
+		s.nameserver, err = s.network.Isolate()
+	} else if s.veth, err = s.network.Connect(); err == nil {
+		s.nameserver = s.veth.Gateway
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.network.AllowPing(s.user.gid, s.user.gid)
+	s.labels = &labeller{sockets: s.network.Sockets, proc: s.init.Root() + "/proc"}
+	return s, nil
+}
+
+// findWorkspace returns the real path of dir, and the folder to start in. That
+// is empty for the caller's own, which it may be in without the right to get there.
+func findWorkspace(dir string) (real, start string, err error) {
+	if here, err := os.Readlink("/proc/self/cwd"); err == nil && (dir == "" || dir == here) {
+		return here, "", nil
+	}
+	if real, err = filepath.Abs(dir); err == nil {
+		real, err = filepath.EvalSymlinks(real)
+	}
+	if err != nil {
+		return "", "", fmt.Errorf("the workspace cannot be used: %w", err)
+	}
+	if info, err := os.Stat(real); err != nil || !info.IsDir() {
+		return "", "", fmt.Errorf("the workspace %s is not a folder", dir)
+	}
+	return real, real, nil
+}
+
+// Link returns what a gateway needs to take hold of the sandbox's traffic.
+func (s *Sandbox) Link() Link {
+	link := Link{Enter: s.network.Enter, Process: s.labels.process}
+	if s.veth != nil {
+		link.Interface = s.veth.Name
+	}
+	return link
+}
+
+// Prepare arranges the sandbox's files and environment. Call it once, when the
+// gateway is enforcing and its folders exist.
+func (s *Sandbox) Prepare(g Gateway) error {
+	if s.env != nil {
+		return errors.New("the sandbox is prepared already")
+	}
+	env := s.environment(g)
+	layout, err := s.layout(g, env)
+	if err != nil {
+		return err
+	}
+	if err := s.init.Arrange(layout); err != nil {
+		return fmt.Errorf("preparing the sandbox: %w", err)
+	}
+	s.env = env
+	s.labels.enable()
+	return nil
+}
+
+// Stop ends every process in the sandbox, by force after grace, and removes
+// the link. [Link.Enter] still works, so that the gateway can stop after it.
+func (s *Sandbox) Stop(grace time.Duration) error {
+	s.stop.Do(func() {
+		s.init.End(grace)
+		if s.env != nil {
+			s.awaitUnsent()
+		}
+		if s.veth != nil {
+			s.stopErr = s.veth.Remove()
+		}
+	})
+	return s.stopErr
+}
+
+// awaitUnsent gives the kernel a moment to deliver what commands wrote just
+// before they ended, as it would outside a sandbox.
+func (s *Sandbox) awaitUnsent() {
+	// A count of one is the FIN alone.
+	unsent := func(socket netns.Socket) bool { return socket.Inode == 0 && socket.Unsent > 1 }
+	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if !slices.ContainsFunc(s.network.Sockets("tcp"), unsent) {
+			return
+		}
+	}
+}
+
+// Close stops the sandbox at once if it still runs, and releases it.
+func (s *Sandbox) Close() error {
+	return errors.Join(s.Stop(0), s.network.Close())
+}

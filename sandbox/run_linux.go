@@ -1,0 +1,93 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/outlatch/outlatch/sandbox/internal/pid1"
+)
+
+// Run implements [Runner]. A command that [Sandbox.Stop] kills has the status
+// of one that was sent SIGKILL.
+func (s *Sandbox) Run(ctx context.Context, cmd Command) (int, error) {
+	if s.env == nil {
+		return 0, errors.New("the sandbox is not prepared")
+	}
+	if len(cmd.Args) == 0 {
+		return 0, &StartError{Status: 125, Message: "no command was given"}
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	streams, err := s.openStreams(cmd)
+	if err != nil {
+		return 0, err
+	}
+	defer streams.finish()
+	call, err := s.init.Run(s.program(cmd), streams.child[0], streams.child[1], streams.child[2])
+	streams.handedOver()
+	if err != nil {
+		return 0, err
+	}
+
+	var status int
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		status, err = call.Wait()
+	}()
+	var resize <-chan Size
+	if cmd.Terminal != nil {
+		resize = cmd.Terminal.Resize
+	}
+	for cancelled := ctx.Done(); ; {
+		select {
+		case sig := <-cmd.Signals:
+			if sig, ok := sig.(syscall.Signal); ok {
+				call.Signal(sig, fromKeyboard(sig))
+			}
+		case size := <-resize:
+			streams.resize(size)
+		case <-cancelled:
+			call.Signal(unix.SIGKILL, true)
+			cancelled = nil
+		case <-ended:
+			if errors.Is(err, pid1.ErrEnded) {
+				return 128 + int(unix.SIGKILL), nil
+			} else if err != nil {
+				return 0, &StartError{Status: status, Message: err.Error()}
+			}
+			return status, nil
+		}
+	}
+}
+
+// fromKeyboard reports whether a terminal would send sig, and so to the
+// command's children too.
+func fromKeyboard(sig syscall.Signal) bool {
+	return sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGWINCH
+}
+
+func (s *Sandbox) program(cmd Command) pid1.Program {
+	env := s.env
+	if cmd.Dir != "" {
+		dir := filepath.Clean(cmd.Dir)
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(s.workspace, dir)
+		}
+		env = setenv(env, "PWD="+dir)
+	}
+	return pid1.Program{
+		Args:         cmd.Args,
+		Env:          setenv(env, cmd.Env...),
+		Dir:          cmd.Dir,
+		Terminal:     cmd.Terminal != nil,
+		Credential:   s.user.credential(),
+		Capabilities: s.granted.held,
+		Bounding:     s.granted.bounding,
+	}
+}
