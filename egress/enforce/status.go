@@ -1,0 +1,188 @@
+package enforce
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+// The states of a rule.
+const (
+	stateProxied     = "proxied"
+	stateDirect      = "direct"
+	stateRelayed     = "relayed"
+	stateUnresolved  = "unresolved"
+	stateUnavailable = "unavailable"
+	stateDeny        = "deny"
+)
+
+// Status is what is in force, which may be less than the policies ask for.
+type Status struct {
+	Rules []RuleStatus // by client, in the order of each policy
+	Notes []string     // where this host falls short, and what to do about it
+}
+
+// RuleStatus is the state of one client's rule.
+type RuleStatus struct {
+	Client string
+	ID     string
+	// State is "proxied", "direct" (the kernel passes it), "relayed" (a direct
+	// rule carried in user space), "unresolved", "unavailable" or "deny".
+	State  string
+	Detail string // why it is unresolved or unavailable
+	// Addresses are the single addresses that a direct rule now opens.
+	Addresses []netip.Addr
+	// Hits counts the flows that the rule decided in the kernel. The proxy's are not among them.
+	Hits uint64
+}
+
+// Status checks the kernel's rules, and returns the state of each policy rule.
+func (e *Enforcer) Status() Status {
+	e.repair()
+	e.commit.Lock()
+	defer e.commit.Unlock()
+	var status Status
+	blocked := "the gateway's firewall rules are not in place"
+	if e.Enforcing() {
+		blocked, status.Notes = e.kernel.condition()
+	}
+	for _, c := range e.state.Load().clients {
+		r := reporter{e: e, c: c, blocked: blocked, byHost: map[string][]netip.Addr{}, leased: c.leases.all()}
+		for addr, hosts := range r.leased {
+			for _, h := range hosts {
+				r.byHost[h.Name()] = append(r.byHost[h.Name()], addr)
+			}
+		}
+		for _, rule := range c.Policy.Rules() {
+			status.Rules = append(status.Rules, r.describe(rule))
+		}
+	}
+	return status
+}
+
+// A reporter describes one client's rules.
+type reporter struct {
+	e       *Enforcer
+	c       *client
+	blocked string
+	leased  map[netip.Addr][]egress.Host
+	byHost  map[string][]netip.Addr
+	byRule  map[*egress.Rule][]netip.Addr // for wildcards; made when first needed
+}
+
+func (r *reporter) describe(rule *egress.Rule) RuleStatus {
+	s := RuleStatus{Client: r.c.Name, ID: rule.ID(), Hits: r.c.hits.of(rule)}
+	switch {
+	case rule.Action() == egress.Deny:
+		s.State = stateDeny
+	case !rule.Direct():
+		s.State = stateProxied
+	default:
+		if s.State, s.Detail = r.carriage(rule); s.State != stateUnavailable {
+			r.locate(rule, &s)
+		}
+	}
+	slices.SortFunc(s.Addresses, netip.Addr.Compare)
+	s.Addresses = slices.Compact(s.Addresses)
+	return s
+}
+
+// protocolsOf returns what a direct rule carries.
+func protocolsOf(rule *egress.Rule) []egress.Protocol {
+	if scheme, _, ok := strings.Cut(rule.String(), "://"); ok {
+		return []egress.Protocol{egress.Protocol(scheme)}
+	}
+	return []egress.Protocol{egress.TCP, egress.UDP, egress.ICMP}
+}
+
+// carriage returns how a direct rule's traffic travels here.
+func (r *reporter) carriage(rule *egress.Rule) (state, detail string) {
+	protocols := protocolsOf(rule)
+	switch {
+	case r.c.zone == nil && protocols[0] != egress.TCP:
+		return stateUnavailable, "a proxy carries only TCP; use 'outlatch run' or 'serve --interface'"
+	case r.c.zone == nil:
+		return stateRelayed, ""
+	case r.blocked != "":
+		return stateUnavailable, r.blocked
+	case r.e.cfg.Topology != Rootless:
+		return stateDirect, ""
+	case protocols[0] == egress.ICMP:
+		return stateUnavailable, "ICMP cannot be relayed without root; run as root or with --image"
+	}
+	return stateRelayed, ""
+}
+
+// locate fills in the addresses that a rule opens, or why there are none.
+func (r *reporter) locate(rule *egress.Rule, s *RuleStatus) {
+	host, err := egress.ParseHost(rule.Name())
+	candidates := r.byHost[rule.Name()]
+	switch prefix := rule.Prefix(); {
+	case prefix.IsSingleIP():
+		host, candidates = egress.HostOf(prefix.Addr()), []netip.Addr{prefix.Addr()}
+	case prefix.IsValid():
+		return
+	case err != nil:
+		s.Addresses = r.wildcards()[rule]
+		return
+	case !r.c.Policy.DecideName(host).Passes():
+		s.State, s.Detail = stateUnavailable, "a deny rule covers all of it"
+		return
+	case len(candidates) == 0:
+		s.State = stateUnresolved
+		if w := r.e.watches.get(rule.Name()); w != nil && w.err != nil {
+			s.Detail = w.cause()
+		}
+		return
+	}
+	for _, addr := range candidates {
+		if r.opens(rule, host, addr) {
+			s.Addresses = append(s.Addresses, addr)
+		}
+	}
+	if len(s.Addresses) > 0 {
+		return
+	}
+	s.State, s.Detail = stateUnavailable, "a deny rule covers all of it"
+	flow := egress.Flow{Layer: egress.Packets, Protocol: protocolsOf(rule)[0], Host: host, Addr: candidates[0], Port: rule.Ports()[0].First}
+	if d := r.c.Policy.Decide(flow); d.Guarded {
+		s.Detail = d.Reason
+	}
+}
+
+// opens reports whether any of a rule's traffic passes to addr.
+func (r *reporter) opens(rule *egress.Rule, host egress.Host, addr netip.Addr) bool {
+	for _, g := range r.c.Policy.Grants(host, addr) {
+		if !slices.Contains(protocolsOf(rule), g.Protocol) {
+			continue
+		}
+		for _, name := range r.leased[addr] {
+			for _, denial := range r.c.Policy.Denials(name) {
+				if denial.Protocol == g.Protocol {
+					g.Ports = g.Ports.Without(denial.Ports)
+				}
+			}
+		}
+		if !slices.Equal(rule.Ports().Without(g.Ports), rule.Ports()) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *reporter) wildcards() map[*egress.Rule][]netip.Addr {
+	if r.byRule != nil {
+		return r.byRule
+	}
+	r.byRule = map[*egress.Rule][]netip.Addr{}
+	for addr, hosts := range r.leased {
+		for _, h := range hosts {
+			for _, g := range r.c.Policy.Grants(h, addr) {
+				r.byRule[g.Rule] = append(r.byRule[g.Rule], addr)
+			}
+		}
+	}
+	return r.byRule
+}
