@@ -71,7 +71,8 @@ func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
 		guard(pid1.Guard{Path: path, Action: pid1.ReadOnly, Pinned: true})
 	}
 	for _, path := range s.exits(env) {
-		if !within(s.workspace, realPath(path)) {
+		// One that does not exist yet could be the command's own to make.
+		if _, err := os.Stat(path); err == nil && !within(s.workspace, realPath(path)) {
 			guard(pid1.Guard{Path: path, Action: pid1.Private})
 		}
 	}
@@ -94,7 +95,34 @@ func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
 	for _, path := range trust.SystemBundles {
 		guard(pid1.Guard{Path: path, Action: pid1.Replace, With: trust.Bundle})
 	}
+
+	database, err := trust.NSSDatabase(g.CA)
+	if err != nil {
+		return l, err
+	}
+	folder := "nssdb"
+	if home := getenv(env, "HOME"); home == pid1.Dir+"/"+homeFolder {
+		folder = homeFolder + "/" + trust.NSSFolders[0]
+		add(filepath.Dir(folder), fs.ModeDir|0o700, nil)
+	} else {
+		guard(pid1.Guard{Path: s.nssFolder(home), Action: pid1.Replace, With: folder})
+	}
+	add(folder, fs.ModeDir|0o700, nil)
+	add(folder+"/"+trust.NSSFile, 0o600, database)
 	return l, nil
+}
+
+// nssFolder returns the folder in which Chromium will look for roots. If there
+// is none yet it makes one, empty, to mount over.
+func (s *Sandbox) nssFolder(home string) string {
+	for _, name := range trust.NSSFolders {
+		if path := filepath.Join(home, name); s.user.canEnter(path) {
+			return path
+		}
+	}
+	path := filepath.Join(home, trust.NSSFolders[0])
+	_ = s.user.do(func() error { return os.MkdirAll(path, 0o700) }) // Chromium could not either
+	return path
 }
 
 // resolvConf keeps the host's search list and options.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +29,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (int, error) {
 		return 0, err
 	}
 	defer streams.finish()
-	call, err := s.init.Run(s.program(cmd), streams.child[0], streams.child[1], streams.child[2])
+	call, err := s.init.Run(s.program(cmd, streams), streams.child[0], streams.child[1], streams.child[2])
 	streams.handedOver()
 	if err != nil {
 		return 0, err
@@ -72,7 +73,7 @@ func fromKeyboard(sig syscall.Signal) bool {
 	return sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGWINCH
 }
 
-func (s *Sandbox) program(cmd Command) pid1.Program {
+func (s *Sandbox) program(cmd Command, streams *streams) pid1.Program {
 	env := s.env
 	if cmd.Dir != "" {
 		dir := filepath.Clean(cmd.Dir)
@@ -85,7 +86,7 @@ func (s *Sandbox) program(cmd Command) pid1.Program {
 		Args:         cmd.Args,
 		Env:          setenv(env, cmd.Env...),
 		Dir:          cmd.Dir,
-		Terminal:     cmd.Terminal != nil,
+		Terminal:     slices.Index(streams.child[:], streams.slave),
 		Credential:   s.user.credential(),
 		Capabilities: s.granted.held,
 		Bounding:     s.granted.bounding,

@@ -73,7 +73,8 @@ type Command struct {
 	Dir string
 
 	// A nil Stdin is empty, and output to a nil writer is discarded. A read of
-	// Stdin may still be pending when the command has ended.
+	// Stdin may still be pending when the command has ended. A terminal among
+	// the three is never handed to the command, which gets a stand-in.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 

@@ -12,7 +12,8 @@ import (
 )
 
 // streams connect a command's three descriptors to a [Command]'s reader and
-// writers. A file is handed over as it is; anything else gets a pipe.
+// writers. A file is handed over as it is, unless it is a terminal; anything
+// else gets a pipe.
 type streams struct {
 	user  *account
 	child [3]*os.File
@@ -20,7 +21,9 @@ type streams struct {
 	theirs   []*os.File // ours to close once the command has its copies
 	input    *os.File
 	outputs  []*os.File
-	terminal *os.File
+	terminal *os.File // the master side
+	slave    *os.File
+	shield   *shield
 	copying  sync.WaitGroup
 }
 
@@ -33,65 +36,26 @@ func (s *Sandbox) openStreams(cmd Command) (_ *streams, err error) {
 		}
 	}()
 	if cmd.Terminal != nil {
-		if err := st.openTerminal(s.init.Root(), cmd); err != nil {
-			return nil, fmt.Errorf("making a terminal in the sandbox: %w", err)
-		}
-		if cmd.Stderr == nil {
-			return st, nil
-		}
+		err = st.attachTerminal(s.init.Root(), cmd)
 	} else {
+		err = st.shieldTerminal(s.init.Root(), cmd)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("making a terminal in the sandbox: %w", err)
+	}
+	if st.child[0] == nil {
 		if st.child[0], err = st.reader(cmd.Stdin); err != nil {
 			return nil, err
 		}
-		if st.child[1], err = st.writer(cmd.Stdout); err != nil {
-			return nil, err
+	}
+	for i, to := range []io.Writer{1: cmd.Stdout, 2: cmd.Stderr} {
+		if st.child[i] == nil {
+			if st.child[i], err = st.writer(to); err != nil {
+				return nil, err
+			}
 		}
 	}
-	st.child[2], err = st.writer(cmd.Stderr)
-	return st, err
-}
-
-func (st *streams) openTerminal(root string, cmd Command) error {
-	master, err := os.OpenFile(root+"/dev/pts/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		return err
-	}
-	st.terminal = master
-	err = control(master, func(fd int) error {
-		if err := unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0); err != nil {
-			return err
-		}
-		peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-		if errno != 0 {
-			return errno
-		}
-		slave := st.give(os.NewFile(peer, "terminal"))
-		st.child = [3]*os.File{slave, slave, slave}
-		modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-		if err != nil {
-			return err
-		}
-		modes.Iflag |= unix.IUTF8
-		return unix.IoctlSetTermios(fd, unix.TCSETS, modes)
-	})
-	if err != nil {
-		return err
-	}
-	st.resize(cmd.Terminal.Size)
-	if cmd.Stdin != nil {
-		go io.Copy(master, cmd.Stdin) //nolint:errcheck // ends with the terminal
-	}
-	if cmd.Stdout == nil {
-		cmd.Stdout = io.Discard
-	}
-	st.copyOut(cmd.Stdout, master)
-	return nil
-}
-
-func (st *streams) resize(size Size) {
-	_ = control(st.terminal, func(fd int) error {
-		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
-	})
+	return st, nil
 }
 
 // give marks a new file as the command's, which can then reopen it as /dev/stdout.
@@ -107,6 +71,11 @@ func (st *streams) reader(from io.Reader) (*os.File, error) {
 	if file, ok := from.(*os.File); ok {
 		return file, nil
 	}
+	if from == nil {
+		null, err := os.Open(os.DevNull)
+		st.theirs = append(st.theirs, null)
+		return null, err
+	}
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -114,9 +83,7 @@ func (st *streams) reader(from io.Reader) (*os.File, error) {
 	st.input = w
 	go func() {
 		defer w.Close()
-		if from != nil {
-			_, _ = io.Copy(w, from) // a command need not read all of its input
-		}
+		_, _ = io.Copy(w, from) // a command need not read all of its input
 	}()
 	return st.give(r), nil
 }
@@ -140,14 +107,17 @@ func (st *streams) copyOut(to io.Writer, from *os.File) {
 	st.outputs = append(st.outputs, from)
 	st.copying.Add(1)
 	go func() {
-		defer from.Close()
 		_, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
 		lingering := errors.Is(err, os.ErrDeadlineExceeded)
 		if lingering {
 			drain(to, from)
 		}
 		st.copying.Done()
-		if lingering && from != st.terminal {
+		if from == st.terminal && (lingering || errors.Is(err, unix.EIO)) {
+			return // closing it before the command has ended would hang that up
+		}
+		defer from.Close()
+		if lingering {
 			// Something in the background has the pipe, and must not die of its closing.
 			_ = from.SetReadDeadline(time.Time{})
 			_, _ = io.Copy(io.Discard, from)
@@ -183,6 +153,9 @@ func (st *streams) handedOver() {
 // finish delivers all that the command wrote. It waits only briefly for what
 // the command left running.
 func (st *streams) finish() {
+	if st.shield != nil {
+		st.shield.stop()
+	}
 	for _, output := range st.outputs {
 		_ = output.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
 	}

@@ -52,7 +52,10 @@ func (p *Program) start(stdio []*os.File) (pid int, err error) {
 	attr := &syscall.ProcAttr{
 		Env:   p.Env,
 		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: p.Terminal, Credential: p.Credential, AmbientCaps: p.Capabilities},
+		Sys: &syscall.SysProcAttr{
+			Setsid: true, Setctty: p.Terminal >= 0, Ctty: p.Terminal,
+			Credential: p.Credential, AmbientCaps: p.Capabilities,
+		},
 	}
 	err = thread.Once(func() (err error) {
 		if p.Dir != "" {

@@ -39,8 +39,8 @@ type Program struct {
 	Args, Env []string
 	// Dir is empty for the folder that the sandbox was made in.
 	Dir string
-	// Terminal makes standard input the controlling terminal.
-	Terminal bool
+	// Terminal is the descriptor of the controlling terminal, or -1.
+	Terminal int
 
 	// Credential is nil to stay the user who made the sandbox.
 	Credential *syscall.Credential

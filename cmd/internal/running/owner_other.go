@@ -1,0 +1,5 @@
+//go:build !unix
+
+package running
+
+func adopt(string) {}
