@@ -96,7 +96,7 @@ func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
 		guard(pid1.Guard{Path: path, Action: pid1.Replace, With: trust.Bundle})
 	}
 
-	database, err := trust.NSSDatabase(g.CA)
+	database, err := trust.NSSFiles(g.CA)
 	if err != nil {
 		return l, err
 	}
@@ -108,7 +108,9 @@ func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
 		guard(pid1.Guard{Path: s.nssFolder(home), Action: pid1.Replace, With: folder})
 	}
 	add(folder, fs.ModeDir|0o700, nil)
-	add(folder+"/"+trust.NSSFile, 0o600, database)
+	for name, data := range database {
+		add(folder+"/"+name, 0o600, data)
+	}
 	return l, nil
 }
 

@@ -16,11 +16,8 @@ import (
 	_ "modernc.org/sqlite" // NSS keeps its certificates in SQLite
 )
 
-// NSSFile is the name of the file that [NSSDatabase] returns the content of.
-const NSSFile = "cert9.db"
-
-// NSSFolders lists where under the home folder Chromium looks for [NSSFile]. It
-// uses the first if that exists, and since version 146 the second otherwise.
+// NSSFolders lists where under the home folder Chromium looks for [NSSFiles].
+// It uses the first if that exists, and since version 146 the second otherwise.
 var NSSFolders = []string{".pki/nssdb", ".local/share/pki/nssdb"}
 
 // The PKCS #11 attributes that we set. Each is a column named "a" and its number.
@@ -64,10 +61,10 @@ var nssColumns = [][2]uint32{
 
 type nssObject map[uint32][]byte
 
-// NSSDatabase returns a certificate database in which the PEM certificates of
+// NSSFiles returns a certificate database in which the PEM certificates of
 // ca may issue server certificates, as after `certutil -A -t C,,`. Chromium on
 // Linux takes extra roots from there and from no variable or system bundle.
-func NSSDatabase(ca []byte) ([]byte, error) {
+func NSSFiles(ca []byte) (map[string][]byte, error) {
 	var objects []nssObject
 	for i, der := range certificates(ca) {
 		pair, err := nssObjects(der, fmt.Sprint("outlatch ", i+1))
@@ -76,11 +73,12 @@ func NSSDatabase(ca []byte) ([]byte, error) {
 		}
 		objects = append(objects, pair...)
 	}
-	data, err := serializeNSS(context.Background(), objects)
-	if err != nil {
+	certs, err1 := serializeNSS("nssPublic", objects)
+	keys, err2 := serializeNSS("nssPrivate", nil)
+	if err := errors.Join(err1, err2); err != nil {
 		return nil, fmt.Errorf("making Chromium's certificate database: %w", err)
 	}
-	return data, nil
+	return map[string][]byte{"cert9.db": certs, "key4.db": keys}, nil
 }
 
 func nssObjects(der []byte, label string) ([]nssObject, error) {
@@ -112,7 +110,8 @@ func nssObjects(der []byte, label string) ([]nssObject, error) {
 	return objects, nil
 }
 
-func serializeNSS(ctx context.Context, objects []nssObject) (data []byte, err error) {
+func serializeNSS(table string, objects []nssObject) (data []byte, err error) {
+	ctx := context.Background()
 	db, err := sql.Open("sqlite", ":memory:")
 	if err != nil {
 		return nil, err
@@ -124,13 +123,13 @@ func serializeNSS(ctx context.Context, objects []nssObject) (data []byte, err er
 	}
 	defer conn.Close()
 
-	var table strings.Builder
+	var schema strings.Builder
 	for _, span := range nssColumns {
 		for attribute := span[0]; attribute <= span[1]; attribute++ {
-			fmt.Fprintf(&table, ", a%x", attribute)
+			fmt.Fprintf(&schema, ", a%x", attribute)
 		}
 	}
-	if _, err := conn.ExecContext(ctx, "CREATE TABLE nssPublic (id PRIMARY KEY UNIQUE ON CONFLICT ABORT"+table.String()+")"); err != nil {
+	if _, err := conn.ExecContext(ctx, "CREATE TABLE "+table+" (id PRIMARY KEY UNIQUE ON CONFLICT ABORT"+schema.String()+")"); err != nil {
 		return nil, err
 	}
 	for i, object := range objects {
@@ -138,7 +137,7 @@ func serializeNSS(ctx context.Context, objects []nssObject) (data []byte, err er
 		for attribute, value := range object {
 			columns, values = columns+fmt.Sprintf(", a%x", attribute), append(values, value)
 		}
-		insert := "INSERT INTO nssPublic (" + columns + ") VALUES (?" + strings.Repeat(", ?", len(object)) + ")"
+		insert := "INSERT INTO " + table + " (" + columns + ") VALUES (?" + strings.Repeat(", ?", len(object)) + ")"
 		if _, err := conn.ExecContext(ctx, insert, values...); err != nil {
 			return nil, err
 		}
