@@ -20,6 +20,7 @@ const relayVariable = "OUTLATCH_SIGNAL_FD"
 var relay *os.File
 
 func initProcess() {
+	initContainerHelper()
 	if os.Args[0] == pid1.Name {
 		if err := pid1.Main(); err != nil {
 			fmt.Fprintln(os.Stderr, err)

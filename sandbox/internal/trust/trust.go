@@ -96,9 +96,8 @@ func Roots(environ []string) []byte {
 			break
 		}
 	}
-	for _, pair := range environ {
-		name, path, _ := strings.Cut(pair, "=")
-		if slices.Contains(bundleVariables, name) && !slices.Contains(files, path) && isRegular(path) {
+	for _, path := range Named(environ) {
+		if !slices.Contains(files, path) && isRegular(path) {
 			files = append(files, path)
 		}
 	}
@@ -110,6 +109,17 @@ func Roots(environ []string) []byte {
 		}
 	}
 	return roots
+}
+
+// Named returns the bundles that environ names.
+func Named(environ []string) (paths []string) {
+	for _, pair := range environ {
+		name, path, _ := strings.Cut(pair, "=")
+		if slices.Contains(bundleVariables, name) && path != "" && !slices.Contains(paths, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 func isRegular(path string) bool {

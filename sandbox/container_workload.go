@@ -1,0 +1,165 @@
+package sandbox
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outlatch/outlatch/sandbox/internal/docker"
+	"github.com/outlatch/outlatch/sandbox/internal/trust"
+)
+
+// Places in the workload's container.
+const (
+	containerTrust = "/etc/outlatch"
+	containerCache = "/tmp/outlatch-cache"
+	profileFile    = "/etc/profile.d/outlatch.sh"
+)
+
+// anchors are where update-ca-certificates and update-ca-trust look when they rebuild a bundle.
+var anchors = []string{"/usr/local/share/ca-certificates/outlatch.crt", "/etc/pki/ca-trust/source/anchors/outlatch.crt"}
+
+// inits have to be process 1. Anything else gets the engine's init, because
+// process 1 ignores the signals that it has no handler for.
+var inits = []string{"init", "tini", "tini-static", "dumb-init", "systemd", "s6-svscan"}
+
+// createWorkload makes the container and fills it, without starting it.
+func (c *Container) createWorkload(ctx context.Context, image docker.Image) error {
+	argv := c.argv(image)
+	if c.spec.Idle {
+		argv = slices.Concat(c.helper, []string{helperCommand, "idle"}, argv)
+	}
+	if len(argv) == 0 {
+		return fmt.Errorf("the image %s has no command of its own; give one after --", c.spec.Image)
+	}
+	present := setenv(image.Env, c.spec.Env...)
+	provided := slices.Concat(ClientEnv(containerTrust, nil, present), cacheEnv(containerCache, present, nil), c.ready.Env)
+	config := docker.Config{
+		Name: c.owner.name(workloadRole), Labels: c.owner.labels(workloadRole), Image: image.ID,
+		// With an entrypoint given, the engine adds nothing of the image's.
+		Entrypoint: argv[:1], Cmd: argv[1:], Init: !slices.Contains(inits, path.Base(argv[0])),
+		Env: setenv(provided, c.spec.Env...), User: c.spec.User, Capabilities: c.spec.Capabilities,
+		Stdin: !c.spec.Idle, Terminal: c.spec.Terminal && !c.spec.Idle,
+		Network: "container:" + c.holder.ID,
+		Mounts:  []docker.Mount{{Volume: c.owner.name(helperVolume), Target: helperDir, ReadOnly: true}},
+	}
+	if c.spec.Workspace != "" {
+		config.Dir = containerWorkspace
+	}
+	var err error
+	if c.spec.Bind {
+		mounts, err := c.workspaceMounts()
+		if err != nil {
+			return err
+		}
+		config.Mounts = append(config.Mounts, mounts...)
+	}
+	if c.workload, err = c.engine.Create(ctx, config); err != nil {
+		return fmt.Errorf("creating the container: %w", err)
+	}
+	if err := c.installTrust(ctx, image, setenv(provided, overrides(provided, c.spec.Env)...)); err != nil {
+		return fmt.Errorf("making the container trust the gateway: %w", err)
+	}
+	if c.spec.Workspace == "" || c.spec.Bind {
+		return nil
+	}
+	if err := c.copyWorkspace(ctx, cmp.Or(c.spec.User, image.User)); err != nil {
+		return fmt.Errorf("copying the workspace: %w", err)
+	}
+	return nil
+}
+
+// argv combines the spec and the image as `docker run` does.
+func (c *Container) argv(image docker.Image) []string {
+	switch {
+	case c.spec.Entrypoint != nil:
+		return slices.Concat(c.spec.Entrypoint, c.spec.Args)
+	case len(c.spec.Args) > 0:
+		return slices.Concat(image.Entrypoint, c.spec.Args)
+	}
+	return slices.Concat(image.Entrypoint, image.Cmd)
+}
+
+// overrides returns the pairs of own that set a name of env.
+func overrides(env, own []string) []string {
+	return slices.DeleteFunc(slices.Clone(own), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return getenv(env, name) == ""
+	})
+}
+
+// installTrust adds the gateway's CA to the image's own bundles, since sudo
+// and login shells clear the variables, and writes the files that env names.
+func (c *Container) installTrust(ctx context.Context, image docker.Image, env []string) error {
+	files := map[string][]byte{}
+	roots := trust.Roots(os.Environ())
+	for _, name := range slices.Concat(trust.SystemBundles, trust.Named(image.Env)) {
+		bundle, realPath, err := c.workload.ReadFile(ctx, name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		roots = slices.Concat(bundle, []byte("\n"), roots)
+		// A mounted workspace is the user's own.
+		if !c.spec.Bind || !strings.HasPrefix(realPath, containerWorkspace+"/") {
+			files[realPath] = slices.Concat(bundle, []byte("\n"), c.ready.CA)
+		}
+	}
+	own, err := trust.Files(c.ready.CA, roots)
+	if err != nil {
+		return err
+	}
+	if len(files) == 0 {
+		files[trust.SystemBundles[0]] = own[trust.Bundle]
+	}
+	for name, data := range own {
+		files[path.Join(containerTrust, name)] = data
+	}
+	for _, name := range anchors {
+		files[name] = own[trust.CA]
+	}
+	files[profileFile] = profile(env)
+	return c.workload.CopyIn(ctx, func(w io.Writer) error { return writeFiles(w, files) }, c.retrying)
+}
+
+func (c *Container) retrying(err error) {
+	fmt.Fprintf(c.spec.Log, "outlatch: a copy into the container failed and is tried again: %v\n", err)
+}
+
+func writeFiles(w io.Writer, files map[string][]byte) error {
+	archive, now := tar.NewWriter(w), time.Now().Truncate(time.Second)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if err := archive.WriteHeader(&tar.Header{Name: name[1:], Mode: 0o644, Size: int64(len(files[name])), ModTime: now}); err != nil {
+			return err
+		}
+		if _, err := archive.Write(files[name]); err != nil {
+			return err
+		}
+	}
+	if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: containerCache[1:] + "/", Mode: 0o1777, ModTime: now}); err != nil {
+		return err
+	}
+	return archive.Close()
+}
+
+// profile returns a POSIX sh script that exports those of env that are unset.
+func profile(env []string) []byte {
+	script := []byte("# Written by outlatch.\n")
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		script = fmt.Appendf(script, "[ -n \"${%s+set}\" ] || export %[1]s='%s'\n", name, strings.ReplaceAll(value, "'", `'\''`))
+	}
+	return script
+}
