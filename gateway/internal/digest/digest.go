@@ -11,7 +11,7 @@ import (
 
 const (
 	// Threshold is the size in bytes past which output is digested.
-	Threshold = 16 << 10
+	Threshold = 32 << 10
 
 	lineWidth   = 240 // bytes of a line that a digest shows
 	signalLines = 30

@@ -7,7 +7,7 @@ import (
 )
 
 // pageBytes leaves room under Threshold, so that recall never floods either.
-const pageBytes = Threshold * 3 / 4
+const pageBytes = Threshold / 2
 
 // A Page is one part of a text, or of the lines in it that match.
 type Page struct {
