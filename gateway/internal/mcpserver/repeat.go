@@ -1,0 +1,91 @@
+package mcpserver
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strings"
+
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+// bodyLimit is how many characters of a response's body a replay returns.
+const bodyLimit = 8192
+
+type repeatArgs struct {
+	ID            scalar `json:"request_id"`
+	Modifications struct {
+		Method  string             `json:"method,omitempty"`
+		URL     string             `json:"url,omitempty" jsonschema:"A whole URL, or a path that starts with /"`
+		Params  map[string]*scalar `json:"params,omitempty" jsonschema:"Query parameters to set; null removes one"`
+		Headers map[string]*scalar `json:"headers,omitempty" jsonschema:"Headers to set; null removes one"`
+		Cookies map[string]*scalar `json:"cookies,omitempty" jsonschema:"Cookies to set; null removes one"`
+		Body    *string            `json:"body,omitempty"`
+		Raw     string             `json:"raw,omitempty" jsonschema:"A whole HTTP/1 request, with CRLF line ends, to send in place of the recorded one"`
+	} `json:"modifications,omitzero"`
+}
+
+func edits(given map[string]*scalar) (set map[string]string, remove []string) {
+	set = map[string]string{}
+	for name, value := range given {
+		if value == nil {
+			remove = append(remove, name)
+		} else {
+			set[name] = string(*value)
+		}
+	}
+	return set, remove
+}
+
+func (s *server) repeatRequest(ctx context.Context, in repeatArgs) (object, error) {
+	id, err := in.ID.id("request_id")
+	if err != nil {
+		return nil, err
+	}
+	m := in.Modifications
+	replay := api.Replay{ID: id, Method: m.Method, URL: m.URL, Body: m.Body, Raw: []byte(m.Raw)}
+	replay.Params, replay.RemoveParams = edits(m.Params)
+	replay.Headers, replay.RemoveHeaders = edits(m.Headers)
+	replay.Cookies, replay.RemoveCookies = edits(m.Cookies)
+	r, err := change(s, func(c *api.Client) (api.Record, error) { return c.Replay(ctx, replay) })
+	if err != nil {
+		return nil, err
+	}
+
+	result := object{"status": "DONE", "request_id": decimal(r.ID), "session_id": decimal(r.ID), "elapsed_ms": math.Round(r.DurationMS), "response": nil}
+	if r.Status == nil || r.Error != "" {
+		result["status"], result["success"], result["error"] = "ERROR", false, cmp.Or(r.Error, r.Reason)
+	}
+	if r.Verdict == "denied" {
+		result["error"] = "the gateway denied it and the target saw nothing: " + r.Reason
+	}
+	if r.Status != nil {
+		// The request has gone out, so failing to read the answer must not invite another.
+		message, err := read(ctx, s, func(c *api.Client) (api.Message, error) { return c.Message(ctx, r.ID, "response", false) })
+		if err != nil {
+			result["note"] = "read the response with view_request: " + err.Error()
+		}
+		result["response"] = replayResponse(*r.Status, message)
+	}
+	return result, nil
+}
+
+func replayResponse(status int, m api.Message) object {
+	headers := map[string]string{}
+	for _, line := range strings.Split(string(m.Head), "\n")[1:] {
+		if name, value, ok := strings.Cut(line, ":"); ok {
+			if earlier, repeated := headers[name]; repeated {
+				value = earlier + "\n" + strings.TrimSpace(value)
+			}
+			headers[name] = strings.TrimSpace(value)
+		}
+	}
+	body, characters := string(m.Body), 0
+	for at := range body {
+		if characters++; characters > bodyLimit {
+			body = body[:at]
+			break
+		}
+	}
+	return object{"status_code": status, "length": len(m.Body), "headers": headers, "body": body, "body_truncated": m.Cut || len(body) < len(m.Body)}
+}
