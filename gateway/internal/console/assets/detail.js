@@ -1,0 +1,166 @@
+// One record, beside the timeline.
+
+import { get } from './api.js';
+import { fill, h } from './dom.js';
+import { bytes, dateTime, duration, number } from './format.js';
+import { gateway } from './gateway.js';
+import { messageView, webSocketView } from './message.js';
+import { addRule } from './policy.js';
+import { checkable, destination, kindTag, statusTag, target, verb } from './record.js';
+import { openReplay } from './replay.js';
+import { link } from './route.js';
+import { aborted, badge, button, choices, empty, facts, later, loading, messageOf, section, toast } from './widgets.js';
+
+/** @typedef {import('./api.js').Types} Types */
+
+const unread = {
+  raw: 'These packets never reached the proxy, so their content is not recorded.',
+  tunnel: 'The proxy did not read this connection, so its content is not recorded.',
+};
+
+/** @param {Types['Timings']} timings */
+function timingsView(timings) {
+  const phases = Object.entries({ DNS: timings.dns, Connect: timings.connect, TLS: timings.tls, Send: timings.send, Wait: timings.wait, Receive: timings.receive })
+    .filter(([, ms]) => ms >= 0.05);
+  const segments = phases.map(([name, ms]) => {
+    const segment = h('i', { class: `phase ${name.toLowerCase()}` });
+    segment.style.flexGrow = String(ms * 100);
+    return segment;
+  });
+  return phases.length > 0 && h('div', { class: 'timings' }, h('div', { class: 'phases' }, segments),
+    phases.map(([name, ms]) => h('span', {}, h('i', { class: `phase ${name.toLowerCase()}` }), `${name} ${duration(ms)}`)));
+}
+
+/**
+ * Offers the rule that would allow a denied record, if one would and none does yet.
+ * @param {Types['Record']} record
+ * @param {AbortSignal} signal
+ */
+function remedy(record, signal) {
+  const element = h('div', { class: 'remedy' });
+  const ask = () => get('/egress/check', { destination: checkable(record) }, signal).then((/** @type {Types['Check']} */ { verdict, allow }) => {
+    fill(element, verdict === 'allowed'
+      ? h('span', { class: 'muted' }, 'The policy allows this now.')
+      : allow && button(`Allow ${allow}`, () => addRule({ rule: allow }).then(ask), { class: 'primary' }));
+  }, () => {});
+  if (record.verdict !== 'allowed' && gateway.policy.running) void ask();
+  return element;
+}
+
+/** @param {number} id */
+async function copyCurl(id) {
+  const command = await get(`/traffic/${id}/curl`);
+  try {
+    await navigator.clipboard.writeText(command);
+    toast('Copied as a curl command.');
+  } catch {
+    // The clipboard is closed to a page served without TLS from another machine.
+    const text = h('pre', { class: 'message' }, command);
+    const dialog = h('dialog', { onclose: () => dialog.remove() }, h('h2', {}, 'Copy this command'), text, button('Close', () => dialog.close()));
+    document.body.append(dialog);
+    dialog.showModal();
+    getSelection()?.selectAllChildren(text);
+  }
+}
+
+/** @param {Types['Detail']} detail */
+function summary({ record: r, timings }) {
+  const scan = r.kind === 'raw' && r.verdict !== 'denied' && r.protocol !== 'icmp';
+  return facts({
+    Rule: r.rule && h('code', {}, r.rule),
+    Reason: r.reason,
+    Error: r.verdict !== 'denied' && r.error && h('span', { class: 'problem' }, r.error),
+    Time: `${dateTime(r.time)}${r.open ? ', still going on' : r.duration_ms ? `, for ${duration(r.duration_ms)}` : ''}`,
+    Sandbox: [r.sandbox, r.process && `process ${r.process}`].filter(Boolean).join(', '),
+    Address: r.host && r.address,
+    Answers: r.answers?.join(', '),
+    'Ports tried': r.port_ranges && h('code', {}, r.port_ranges.replaceAll(',', ', ')),
+    Answered: scan && h('span', { class: 'ports' }, r.open_ports?.length ? r.open_ports.map((port) => badge(String(port), 'allowed')) : 'none'),
+    Packets: r.packets && number(r.packets),
+    Bytes: r.bytes && bytes(r.bytes),
+    'Replay of': r.replay_of && h('a', { href: link('traffic', { id: r.replay_of }) }, `record ${r.replay_of}`),
+    Notes: r.notes?.join('; '),
+    Timings: timings && timingsView(timings),
+  });
+}
+
+export class Detail {
+  #id = 0;
+  /** @type {import('./message.js').Mode} */
+  #mode = 'Pretty';
+  #loading = new AbortController();
+  #signal;
+  #close;
+  element = h('aside', { class: 'detail', 'aria-label': 'Record', tabindex: -1, hidden: true });
+
+  /**
+   * @param {() => void} onclose
+   * @param {AbortSignal} signal
+   */
+  constructor(onclose, signal) {
+    this.#signal = signal;
+    this.#close = button('✕', onclose, { class: 'quiet close', 'aria-label': 'Close', title: 'Close (Esc)' });
+  }
+
+  /** @param {number} id zero for none */
+  show(id) {
+    if (id === this.#id) return;
+    this.#id = id;
+    if (this.element.hidden) fill(this.element, loading());
+    this.element.hidden = !id;
+    this.element.scrollTop = 0;
+    void this.#load();
+  }
+
+  /** @param {Types['Record'][]} changed */
+  notice(changed) {
+    if (changed.some((r) => r.id === this.#id && (!r.open || r.kind !== 'http'))) void this.#load();
+  }
+
+  /** @param {'curl' | 'replay'} action */
+  press(action) {
+    if (this.#id) /** @type {HTMLElement | null} */ (this.element.querySelector(`[data-action=${action}]`))?.click();
+  }
+
+  async #load() {
+    this.#loading.abort();
+    this.#loading = new AbortController();
+    const signal = AbortSignal.any([this.#signal, this.#loading.signal]);
+    try {
+      if (this.#id) this.#draw(await get(`/traffic/${this.#id}`, {}, signal), signal);
+    } catch (error) {
+      if (!aborted(error)) fill(this.element, h('header', {}, this.#close), empty('This record could not be loaded', messageOf(error)));
+    }
+  }
+
+  /**
+   * @param {Types['Detail']} detail
+   * @param {AbortSignal} signal
+   */
+  #draw(detail, signal) {
+    const r = detail.record;
+    const messages = h('div', { class: 'messages' });
+    const drawMessages = () => fill(messages,
+      section('Request', later(h('div'), () => messageView(r, 'request', this.#mode, signal))),
+      section('Response', later(h('div'), () => messageView(r, 'response', this.#mode, signal))),
+      detail.websocket && section('WebSocket messages', webSocketView(detail.websocket, this.#mode)));
+    const { running } = gateway.policy;
+    fill(this.element,
+      h('header', {},
+        h('div', { class: 'tags' }, kindTag(r), badge(r.verdict), statusTag(r), h('span', { class: 'muted' }, `record ${r.id}`)), this.#close,
+        h('h1', {}, `${verb(r)} `, h('b', {}, destination(r)), target(r))),
+      summary(detail),
+      remedy(r, signal),
+      (r.kind === 'raw' || r.kind === 'tunnel') && h('p', { class: 'muted' }, unread[r.kind]),
+      r.kind === 'http' && [
+        h('div', { class: 'tools' },
+          choices('View', ['Pretty', 'Raw', 'Hex'], this.#mode, (mode) => {
+            this.#mode = mode;
+            drawMessages();
+          }),
+          button('Copy as curl', () => copyCurl(r.id), { 'data-action': 'curl' }),
+          button('Edit and replay', () => openReplay(r, this.#signal), { 'data-action': 'replay', disabled: !running, title: !running && 'Replay needs a running gateway' })),
+        drawMessages(),
+      ]);
+  }
+}

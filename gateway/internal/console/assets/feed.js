@@ -1,0 +1,154 @@
+// The records that match a selection, newest first, of which few are held at once.
+//
+// A listing fixes the top record. Older ones are fetched by their offset below
+// it, which new traffic cannot shift; newer ones come from the event stream.
+
+import { get, pause, watch } from './api.js';
+
+/** @typedef {import('./api.js').Types} Types */
+/** @typedef {{filter?: string, kind?: string, scope?: string}} Selection */
+
+const pageSize = 200;
+const keptPages = 25;
+const keptFresh = 10000;
+
+export class Feed {
+  /** @type {Types['Record'][]} those above the top record, oldest first */
+  #fresh = [];
+  /** @type {Map<number, Types['Record'][]>} by page number, oldest fetch first */
+  #pages = new Map();
+  /** @type {Types['Record'] | undefined} */
+  #top;
+  #listed = 0;
+  #seq = 0;
+  #selection;
+  #signal;
+
+  /**
+   * Called when anything changed, with the records that the stream brought.
+   * @type {(records: Types['Record'][]) => void}
+   */
+  onchange = () => {};
+
+  /**
+   * @param {Selection} selection
+   * @param {AbortSignal} signal
+   */
+  constructor(selection, signal) {
+    this.#selection = selection;
+    this.#signal = signal;
+  }
+
+  get length() {
+    return this.#fresh.length + this.#listed;
+  }
+
+  /** Lists the newest records. It throws if the gateway refuses the selection. */
+  async start() {
+    const page = await this.#list({ count: 'true' });
+    const records = page.records ?? [];
+    this.#fresh = [];
+    this.#pages = new Map([[0, records]]);
+    this.#top = records[0];
+    this.#listed = page.total ?? 0;
+    this.#seq = page.seq;
+    this.onchange([]);
+  }
+
+  /** Follows the event stream, across restarts of the gateway, until the signal ends. */
+  async follow() {
+    while (!this.#signal.aborted) {
+      const stream = new AbortController();
+      try {
+        for await (const records of watch({ ...this.#selection, since: this.#seq }, AbortSignal.any([this.#signal, stream.signal]))) {
+          const placed = records.map((record) => this.#place(record)).every(Boolean);
+          this.onchange(records);
+          if (!placed || this.#fresh.length > keptFresh) throw new Error('list again');
+        }
+        await pause(5000);
+      } catch {
+        stream.abort();
+        await pause(1000);
+        await this.start().catch(() => {});
+      }
+    }
+  }
+
+  /**
+   * Returns the record at an index, or starts to fetch it.
+   * @param {number} index
+   */
+  at(index) {
+    if (index < this.#fresh.length) return this.#fresh[this.#fresh.length - 1 - index];
+    const below = index - this.#fresh.length;
+    const number = Math.floor(below / pageSize);
+    if (!this.#pages.has(number) && index < this.length) void this.#fetch(number);
+    return this.#pages.get(number)?.[below % pageSize];
+  }
+
+  /**
+   * Returns the index of a record that is held, or -1.
+   * @param {number} id
+   */
+  indexOf(id) {
+    const fresh = this.#fresh.findLastIndex((r) => r.id === id);
+    if (fresh >= 0) return this.#fresh.length - 1 - fresh;
+    for (const [number, records] of this.#pages) {
+      const at = records.findIndex((r) => r.id === id);
+      if (at >= 0) return this.#fresh.length + number * pageSize + at;
+    }
+    return -1;
+  }
+
+  /**
+   * @param {import('./route.js').Params} params
+   * @returns {Promise<Types['Page']>}
+   */
+  #list(params) {
+    return get('/traffic', { ...this.#selection, desc: 'true', limit: pageSize, ...params }, this.#signal);
+  }
+
+  #fetching = false;
+
+  /**
+   * One page at a time, so that dragging the scroll bar does not queue hundreds.
+   * @param {number} number
+   */
+  async #fetch(number) {
+    if (this.#fetching) return;
+    this.#fetching = true;
+    const pages = this.#pages;
+    try {
+      const page = await this.#list({ after: this.#top?.cursor, offset: number * pageSize - 1 });
+      pages.set(number, page.records ?? []);
+      if (pages.size > keptPages) pages.delete([...pages.keys()].find((n) => n !== 0) ?? number);
+      if (!page.has_next && pages === this.#pages) this.#listed = Math.min(this.#listed, number * pageSize + (page.records?.length ?? 0));
+    } catch {
+      await pause(1000);
+    }
+    this.#fetching = false;
+    this.onchange([]);
+  }
+
+  /**
+   * Returns false for an old record that has only now begun to match.
+   * @param {Types['Record']} record
+   */
+  #place(record) {
+    this.#seq = record.seq;
+    if (record.id > (this.#top?.id ?? 0)) {
+      const at = this.#fresh.findLastIndex((r) => r.id <= record.id);
+      if (this.#fresh[at]?.id === record.id) this.#fresh[at] = record;
+      else this.#fresh.splice(at + 1, 0, record);
+      return true;
+    }
+    for (const records of this.#pages.values()) {
+      const at = records.findIndex((r) => r.id === record.id);
+      if (at >= 0) {
+        records[at] = record;
+        return true;
+      }
+    }
+    return !this.#selection.filter;
+  }
+}

@@ -1,0 +1,96 @@
+// Renderings of a message body. Each returns text nodes and spans, never markup.
+
+import { h } from './dom.js';
+
+/** @typedef {import('./dom.js').Child} Child */
+
+/** @param {string | null | undefined} base64 */
+export function decode(base64) {
+  const text = atob(base64 ?? '');
+  const data = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) data[i] = text.charCodeAt(i);
+  return data;
+}
+
+/** @param {Uint8Array} data */
+export function encode(data) {
+  return btoa(Array.from(data, (byte) => String.fromCharCode(byte)).join(''));
+}
+
+/** @param {Uint8Array} data */
+export const textOf = (data) => new TextDecoder('utf-8', { ignoreBOM: true }).decode(data);
+
+/** @param {Uint8Array} data */
+export function isBinary(data) {
+  const sample = textOf(data.subarray(0, 2048));
+  return sample.includes('\0') || (sample.match(/\ufffd|[^\P{Cc}\s]/gu)?.length ?? 0) > sample.length / 10;
+}
+
+/**
+ * @param {Uint8Array} data
+ * @param {number} width bytes a line
+ */
+export function hexDump(data, width = 16) {
+  const lines = [];
+  for (let at = 0; at < data.length; at += width) {
+    const row = Array.from(data.subarray(at, at + width));
+    const hex = row.map((byte) => byte.toString(16).padStart(2, '0')).join(' ');
+    const text = row.map((byte) => (byte >= 0x20 && byte < 0x7f ? String.fromCharCode(byte) : '·')).join('');
+    lines.push(`${at.toString(16).padStart(6, '0')}  ${hex.padEnd(width * 3)} ${text}`);
+  }
+  return lines.join('\n');
+}
+
+/**
+ * Colours the start line and the header names.
+ * @param {string} head
+ * @returns {Child[]}
+ */
+export function prettyHead(head) {
+  return head.trimEnd().split(/\r?\n/).flatMap((line, i) => {
+    const colon = line.indexOf(':');
+    if (i === 0 || colon < 0) return [h('b', {}, line), '\n'];
+    return [h('span', { class: 'name' }, line.slice(0, colon + 1)), `${line.slice(colon + 1)}\n`];
+  });
+}
+
+/**
+ * Indents JSON token by token: parsing it would round large numbers and drop repeated keys.
+ * @param {string} text
+ * @returns {Child[]}
+ */
+function prettyJSON(text) {
+  const tokens = text.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:]+/g) ?? [];
+  let depth = 0;
+  const newline = () => `\n${'  '.repeat(Math.max(0, Math.min(depth, 40)))}`;
+  return tokens.map((token, i) => {
+    if (token === '{' || token === '[') {
+      depth++;
+      return token + newline();
+    }
+    if (token === '}' || token === ']') {
+      depth--;
+      return newline() + token;
+    }
+    if (token === ',') return `,${newline()}`;
+    if (token === ':') return ': ';
+    return h('span', { class: tokens[i + 1] === ':' ? 'name' : token.startsWith('"') ? 'string' : 'literal' }, token);
+  });
+}
+
+/**
+ * @param {string} text
+ * @param {string} head the message's start line and headers
+ * @returns {Child[]}
+ */
+export function prettyBody(text, head = '') {
+  const type = /^content-type:(.*)$/im.exec(head)?.[1]?.toLowerCase() ?? '';
+  if (/^\s*[{[]/.test(text) && (type.includes('json') || !type)) return prettyJSON(text);
+  if (type.includes('x-www-form-urlencoded')) {
+    return [...new URLSearchParams(text)].flatMap(([name, value]) => [h('span', { class: 'name' }, name), ` = ${value}\n`]);
+  }
+  if (/html|xml/.test(type)) {
+    return text.split(/(<[^<>]*>)/).map((part, i) => (i % 2 ? h('span', { class: 'name' }, part) : part));
+  }
+  return [text];
+}
