@@ -54,9 +54,10 @@ type Record struct {
 	PortRanges string `json:"port_ranges,omitempty"`
 	OpenPorts  []int  `json:"open_ports,omitempty"`
 	// Addresses counts what a folded sweep touched, if more than Address alone.
-	Addresses int    `json:"addresses,omitempty"`
-	Packets   uint64 `json:"packets,omitempty"`
-	Bytes     uint64 `json:"bytes,omitempty"`
+	Addresses int `json:"addresses,omitempty"`
+	// Packets counts, for kind dns, the identical queries that the record stands for.
+	Packets uint64 `json:"packets,omitempty"`
+	Bytes   uint64 `json:"bytes,omitempty"`
 	// Process is a label that the workload can forge.
 	Process string `json:"process,omitempty"`
 
@@ -125,13 +126,14 @@ type Detail struct {
 	WebSocket []WebSocketMessage `json:"websocket,omitempty"`
 }
 
-// Timings are the phases of an exchange in milliseconds. The first three are
+// Timings are the phases of an exchange in milliseconds. Connect and TLS are
 // zero on a reused connection.
 type Timings struct {
-	DNS     float64 `json:"dns"`
+	// Blocked is the delay imposed by a rule's rate.
+	Blocked float64 `json:"blocked"`
+	// Connect includes the name lookup.
 	Connect float64 `json:"connect"`
 	TLS     float64 `json:"tls"`
-	Send    float64 `json:"send"`
 	Wait    float64 `json:"wait"`
 	Receive float64 `json:"receive"`
 }

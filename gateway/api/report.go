@@ -16,8 +16,8 @@ type Report struct {
 	Gaps []Gap  `json:"gaps"`
 	// Expired counts records removed by the quota or the age limit.
 	Expired uint64 `json:"expired"`
-	// NotForwarded counts out-of-band flows and tunnels, which have no form in Caido.
-	NotForwarded int64 `json:"not_forwarded"`
+	// Caido is set if the gateway mirrored to Caido or chained through it.
+	Caido *CaidoReport `json:"caido,omitempty"`
 	// Unresolved lists the hosts of rules that never resolved.
 	Unresolved []string `json:"unresolved"`
 	// Egress is the last policy in force, with the topology and what it holds against.
@@ -48,6 +48,9 @@ type Destination struct {
 	// Host is the name, or else the address.
 	Host      string   `json:"host"`
 	Addresses []string `json:"addresses"`
+	// Swept is set if a sweep that began at this host was folded into it: the
+	// most addresses that one touched.
+	Swept int `json:"swept,omitempty"`
 	Coverage
 	// Ports lists what was reached or tried, for each protocol.
 	Ports []PortCoverage `json:"ports"`
@@ -55,7 +58,7 @@ type Destination struct {
 	Last  time.Time      `json:"last"`
 }
 
-// PortCoverage holds port lists such as "1-1000,8080".
+// PortCoverage holds port lists such as "1-1000,8080". ICMP has "*".
 type PortCoverage struct {
 	Protocol  string `json:"protocol"`
 	Decrypted string `json:"decrypted,omitempty"`

@@ -1,0 +1,84 @@
+package message
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Curl returns a shell command that sends a request to url. The command is
+// printable, and nothing in the request can make the shell or curl do more.
+func Curl(url string, headText, body []byte) string {
+	head := ParseHead(headText)
+	if head.Chunked() {
+		body, _, _ = Dechunk(body)
+	}
+	method, _, _ := head.Start()
+	first := "curl --path-as-is --globoff "
+	switch {
+	case method == "HEAD" && len(body) == 0:
+		first += "--head "
+	case method != "GET" || len(body) > 0:
+		first += "-X " + shellWord(method) + " "
+	}
+	lines := []string{first + shellWord(url)}
+
+	_, authority, _ := SplitURL(url)
+	for _, f := range head.Fields() {
+		switch name := strings.ToLower(f.Name); {
+		case !httpguts.ValidHeaderFieldName(name): // curl reads a file for one that starts with @
+		case name == "host" && f.Value == authority:
+		case slices.Contains([]string{"content-length", "transfer-encoding", "proxy-connection", "proxy-authorization"}, name):
+		case f.Value == "":
+			lines = append(lines, "-H "+shellWord(f.Name+";"))
+		default:
+			lines = append(lines, "-H "+shellWord(f.Name+": "+f.Value))
+		}
+	}
+	for _, name := range []string{"Accept", "User-Agent", "Content-Type"} { // curl would add its own
+		if head.Values(name) == nil && (name != "Content-Type" || len(body) > 0) {
+			lines = append(lines, "-H '"+name+":'")
+		}
+	}
+	if head.Get("Accept-Encoding") != "" {
+		lines = append(lines, "--compressed")
+	}
+	if text := string(body); !isPrintable(text) {
+		lines[0] = printf(text) + " | " + lines[0]
+		lines = append(lines, "--data-binary @-")
+	} else if text != "" {
+		lines = append(lines, "--data-raw "+shellWord(text))
+	}
+	return strings.Join(lines, " \\\n  ")
+}
+
+func isPrintable(s string) bool {
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
+}
+
+func shellWord(s string) string {
+	if !isPrintable(s) {
+		return `"$(` + printf(s) + `)"`
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// printf returns a POSIX command that writes s.
+func printf(s string) string {
+	var b strings.Builder
+	for i, c := range []byte(s) {
+		switch {
+		case c == '\n':
+			b.WriteString(`\n`)
+		case c < ' ' || c > '~' || strings.IndexByte(`'%\`, c) >= 0 || i == 0 && c == '-':
+			fmt.Fprintf(&b, `\%03o`, c)
+		default:
+			b.WriteByte(c)
+		}
+	}
+	return "printf '" + b.String() + "'"
+}
