@@ -1,0 +1,150 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+const (
+	defaultLimit = 100
+	maxLimit     = 10_000
+)
+
+// An order sorts by a column that is never NULL, and then by id.
+type order struct {
+	column string
+	text   bool
+}
+
+var orders = map[string]order{
+	"id": {"r.id", false}, "time": {"r.time", false}, "status": {"coalesce(r.status, 0)", false},
+	"duration": {"r.duration", false}, "size": {"r.response_size", false},
+	"host": {hostColumn, true}, "method": {"t.method", true}, "path": {"r.path", true},
+	"query": {"r.query", true}, "ext": {extColumn, true}, "source": {"t.source", true},
+}
+
+// A cursor is a place in an order. It holds the sort key itself, so it stays
+// valid when its record has expired.
+type cursor struct {
+	id  int64
+	key any
+}
+
+func formatCursor(sort string, id int64, key string) string {
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s,%d,%s", sort, id, key))
+}
+
+func parseCursor(sort, text string) (*cursor, error) {
+	if text == "" {
+		return nil, nil
+	}
+	plain, err := base64.RawURLEncoding.DecodeString(text)
+	parts := strings.SplitN(string(plain), ",", 3)
+	if err == nil && len(parts) == 3 && parts[0] == sort {
+		c := &cursor{key: parts[2]}
+		if c.id, err = strconv.ParseInt(parts[1], 10, 64); err == nil && !orders[sort].text {
+			c.key, err = strconv.ParseInt(parts[2], 10, 64)
+		}
+		if err == nil {
+			return c, nil
+		}
+	}
+	return nil, api.Invalidf("%q is not a cursor of a listing sorted by %s: pass one from the previous page, with the same sort", text, sort)
+}
+
+// beyond narrows a condition to one side of a cursor.
+func (o order) beyond(where condition, comparison string, c *cursor) condition {
+	switch {
+	case c == nil:
+		return where
+	case o.column == "r.id":
+		return where.and("r.id "+comparison+" ?", c.id)
+	}
+	return where.and("("+o.column+", r.id) "+comparison+" (?, ?)", c.key, c.id)
+}
+
+// List returns a page of the records that pass f. The query's own Selection is not used.
+func (s *Store) List(ctx context.Context, f Filter, query api.Query) (page api.Page, err error) {
+	sort, limit := cmp.Or(query.Sort, "id"), min(cmp.Or(query.Limit, defaultLimit), maxLimit)
+	by, ok := orders[sort]
+	if !ok {
+		return page, api.Invalidf("cannot sort by %q: choose from %s", sort, strings.Join(slices.Sorted(maps.Keys(orders)), ", "))
+	}
+	if limit < 0 || query.Offset < 0 {
+		return page, api.Invalidf("the limit and the offset cannot be negative")
+	}
+	from, errFrom := parseCursor(sort, query.After)
+	to, errTo := parseCursor(sort, query.Before)
+	if err := cmp.Or(errFrom, errTo); err != nil {
+		return page, err
+	}
+	// A page taken from the end is the first page of the opposite order.
+	backwards := query.Last || from == nil && to != nil
+	if backwards {
+		from, to = to, from
+	}
+	ahead, behind, direction := ">", "<", " ASC"
+	if query.Desc != backwards {
+		ahead, behind, direction = "<", ">", " DESC"
+	}
+
+	if page.Seq, err = s.Seq(ctx); err != nil {
+		return page, err
+	}
+	q := s.search(f)
+	defer q.close()
+	where, err := s.plan(ctx, q, sort)
+	if err != nil {
+		return page, err
+	}
+	within := by.beyond(by.beyond(where, ahead, from), behind, to)
+	page.Records, err = collect(ctx, s.reads, func(rows *sql.Rows) (api.Record, error) {
+		var key string
+		r, err := s.scanRecord(rows, &key)
+		r.Cursor = formatCursor(sort, r.ID, key)
+		return r, err
+	}, fmt.Sprintf("SELECT %s, %s%s%s ORDER BY %[2]s%[5]s, r.id%[5]s LIMIT %d OFFSET %d",
+		recordFields, by.column, fromRecords, within.sql, direction, limit+1, query.Offset), within.args...)
+	if err != nil {
+		return page, err
+	}
+
+	page.HasNext, page.HasPrevious = len(page.Records) > limit, query.Offset > 0
+	page.Records = page.Records[:min(len(page.Records), limit)]
+	// The record at a cursor matched when the cursor was made. Looking again
+	// could cost a pass over all records, to learn only that it has expired.
+	page.HasPrevious = page.HasPrevious || from != nil
+	if backwards {
+		slices.Reverse(page.Records)
+		page.HasNext, page.HasPrevious = page.HasPrevious, page.HasNext
+	}
+	if query.Count {
+		page.Total, err = s.count(ctx, q.unordered())
+	}
+	return page, err
+}
+
+// plan decides whether a listing goes through records_by_site. For one status
+// that index is already in order. Otherwise its matches must be sorted, which
+// beats reading in order until the page is full only if they are few.
+func (s *Store) plan(ctx context.Context, q *search, sort string) (condition, error) {
+	const few = 2000
+	if q.site.sql == "" || q.oneStatus && sort == "id" || sort != "id" && sort != "time" {
+		return q.unordered(), nil
+	}
+	var n int
+	err := s.reads.QueryRowContext(ctx, fmt.Sprintf("SELECT count(*) FROM (SELECT 1 FROM records r WHERE %s LIMIT %d)", q.site.sql, few), q.site.args...).Scan(&n)
+	if n < few {
+		return q.unordered(), err
+	}
+	return q.condition, err
+}

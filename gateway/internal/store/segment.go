@@ -1,0 +1,87 @@
+package store
+
+import (
+	"os"
+	"time"
+
+	"github.com/outlatch/outlatch/mitm"
+)
+
+const (
+	writeSize = 256 << 10 // content is gathered into writes of about this size
+	rowWeight = 600       // keeps the rows of a segment few enough to delete at once
+)
+
+// A segment is the unit of reclaiming: the records written in some stretch of
+// time, and the file that holds their content. This type is the one being filled.
+type segment struct {
+	folder
+	id     int64
+	file   *os.File // made when first needed
+	began  time.Time
+	weight int64 // the file's size, with an allowance for each row
+
+	committed, flushed int64
+	pending            []byte
+}
+
+func (s *segment) end() int64 { return s.flushed + int64(len(s.pending)) }
+
+func (s *segment) append(x *mitm.Exchange) (location, error) {
+	start := s.end()
+	s.pending = appendContent(s.pending, x)
+	at := location{s.id, start, s.end() - start}
+	if len(s.pending) < writeSize {
+		return at, nil
+	}
+	return at, s.flush()
+}
+
+func (s *segment) flush() (err error) {
+	if len(s.pending) == 0 {
+		return nil
+	}
+	if s.file == nil {
+		if s.file, err = s.create(segmentFile(s.id)); err != nil {
+			return err
+		}
+	}
+	_, err = s.file.WriteAt(s.pending, s.flushed)
+	s.flushed, s.pending = s.end(), s.pending[:0]
+	if cap(s.pending) > 4*writeSize {
+		s.pending = nil
+	}
+	return err
+}
+
+// commit notes that rows now point to all that was flushed.
+func (s *segment) commit(rows int) {
+	if s.weight == 0 {
+		s.began = time.Now()
+	}
+	s.weight += s.flushed - s.committed + int64(rows)*rowWeight
+	s.committed = s.flushed
+}
+
+// rollback gives back the space taken since the last commit.
+func (s *segment) rollback() {
+	s.flushed, s.pending = s.committed, nil
+	if s.file != nil {
+		_ = s.file.Truncate(s.committed) // the next write covers what stays
+	}
+}
+
+// rotate ends the segment. The wait for the disk is taken off the writer, so
+// that the queue keeps moving.
+func (w *writer) rotate() {
+	if file := w.segment.file; file != nil {
+		w.closing.Go(func() {
+			defer file.Close()
+			if err := file.Sync(); err != nil {
+				w.options.Logger.Error("recorded messages may not have reached the disk", "error", err)
+			}
+		})
+	}
+	w.segment = segment{folder: w.folder, id: w.segment.id + 1, pending: w.segment.pending}
+	clear(w.traits)
+}

@@ -1,0 +1,182 @@
+// Package store keeps a gateway's records: an SQLite index, and append-only
+// segment files that hold the messages.
+//
+// Traffic only ever touches a bounded queue. One goroutine drains it in
+// batches, and writes a batch's messages before it commits the rows that point
+// to them, so whatever is listed after a crash is whole. What cannot be kept
+// is counted.
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// ErrNotFound is returned for a record or a blob that never was, or has expired.
+var ErrNotFound = errors.New("not found")
+
+// Options limit a store. The zero value keeps everything.
+type Options struct {
+	Quota      int64         // bytes on disk, beyond which the oldest records go
+	MaxAge     time.Duration // beyond which a record goes
+	QueueBytes int64         // memory for records not yet written; 64 MiB by default
+	Logger     *slog.Logger
+}
+
+// Stats are counters since the store was opened, and two gauges.
+type Stats struct {
+	Written, Lost, Expired uint64
+	QueuedBytes, DiskBytes int64
+}
+
+// A Store is the records of one data folder. It is safe for concurrent use.
+type Store struct {
+	folder
+	options  Options
+	finished bool   // no writer runs here
+	scratch  string // a temporary copy of the index, to remove on Close
+
+	reads  *sql.DB
+	writes *sql.DB // one connection; nil if the folder cannot be written
+	probes *probes
+
+	queue  queue
+	losses losses
+
+	full             atomic.Bool
+	written, expired atomic.Uint64
+	diskBytes        atomic.Int64
+	closeOnce        sync.Once
+}
+
+func newStore(dataDir string, options Options) (*Store, error) {
+	dir, err := filepath.Abs(filepath.Join(dataDir, "records"))
+	options.QueueBytes = cmp.Or(options.QueueBytes, 64<<20)
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	s := &Store{folder: folder{dir}, options: options, probes: &probes{}}
+	s.queue.init(options.QueueBytes)
+	return s, err
+}
+
+// Open opens or creates the store in a data folder, for its one writer. Nothing
+// is written until [Store.Run] is called.
+func Open(dataDir string, options Options) (*Store, error) {
+	s, err := newStore(dataDir, options)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.openForWriting(); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the records in %s: %w", dataDir, err), s.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) openForWriting() error {
+	if err := s.prepare(); err != nil {
+		return err
+	}
+	if err := s.connect(s.path(indexFile), "mode=rw", true); err != nil {
+		return err
+	}
+	if err := s.losses.load(s.folder, true); err != nil {
+		return err
+	}
+	return s.recover()
+}
+
+// OpenFinished opens the store of a gateway that has stopped or was killed.
+// Documents and blobs can be saved only if the folder is writable.
+func OpenFinished(dataDir string) (*Store, error) {
+	s, err := newStore(dataDir, Options{})
+	if err != nil {
+		return nil, err
+	}
+	s.finished = true
+	s.queue.stop()
+	if err := s.openForReading(); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the records in %s: %w", dataDir, err), s.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) openForReading() error {
+	index := s.path(indexFile)
+	if _, err := os.Stat(index); err != nil {
+		return err
+	}
+	err := errors.ErrUnsupported
+	if writable(s.dir) && writable(index) {
+		if err = s.connect(index, "mode=rw", true); err == nil {
+			err = errors.Join(s.losses.load(s.folder, true), s.recover())
+		}
+	}
+	if _, newer := errors.AsType[*formatError](err); err == nil || newer {
+		return err
+	}
+
+	// SQLite needs to write beside a database in WAL mode even to read it,
+	// unless the log is empty or its index file has survived.
+	_ = errors.Join(s.disconnect(), s.losses.close()) // nothing was written
+	if err := s.losses.load(s.folder, false); err != nil {
+		return err
+	}
+	if fileSize(index+"-wal") == 0 {
+		return s.connect(index, "mode=ro&immutable=1", false)
+	}
+	if s.connect(index, "mode=ro", false) == nil {
+		return nil
+	}
+	_ = s.disconnect()
+	if s.scratch, err = s.copyIndex(); err != nil {
+		return err
+	}
+	return s.connect(filepath.Join(s.scratch, indexFile), "mode=rw", false)
+}
+
+// Close releases the store. [Store.Run] must have returned.
+func (s *Store) Close() (err error) {
+	s.closeOnce.Do(func() {
+		s.queue.stop()
+		unwritten, mark := s.queue.take(nil)
+		s.losses.add(countFinal(unwritten), causeStopped)
+		s.queue.settle(mark)
+		err = errors.Join(s.losses.close(), s.disconnect(), os.RemoveAll(s.scratch))
+	})
+	return err
+}
+
+// Full reports whether records are failing to reach the disk.
+func (s *Store) Full() bool { return s.full.Load() }
+
+// Stats returns the store's counters.
+func (s *Store) Stats() Stats {
+	return Stats{
+		Written: s.written.Load(), Lost: s.losses.recent.Load(), Expired: s.expired.Load(),
+		QueuedBytes: s.queue.size(), DiskBytes: s.diskBytes.Load(),
+	}
+}
+
+// transact runs f in a transaction, and commits it unless f fails.
+func (s *Store) transact(ctx context.Context, f func(*sql.Tx) error) error {
+	if s.writes == nil {
+		return fmt.Errorf("%s cannot be written: %w", s.dir, os.ErrPermission)
+	}
+	tx, err := s.writes.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }() // after Commit it does nothing
+	if err := f(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}

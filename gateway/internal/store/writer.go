@@ -1,0 +1,196 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+const (
+	// flushDelay is how long an entry waits for others to share its commit,
+	// and so about what a kill can lose.
+	flushDelay = 50 * time.Millisecond
+	tendEvery  = time.Second
+)
+
+// A writer is the state of [Store.Run].
+type writer struct {
+	*Store
+	statements
+	segment segment
+	traits  map[traits]int64 // those written for this segment
+	open    map[flow]int64   // the id of each record that will be reported again
+	fresh   []any            // column values of new rows, reused
+	closing sync.WaitGroup   // segments being synced
+
+	reported uint64 // losses already logged
+	warned   time.Time
+}
+
+type flow struct {
+	kind egress.Kind
+	key  uint64
+}
+
+// Run writes what is added until ctx ends, and then what is left. Cancel it
+// after the producers have stopped.
+func (s *Store) Run(ctx context.Context) error {
+	w := &writer{Store: s, traits: map[traits]int64{}, open: map[flow]int64{}}
+	if err := w.start(); err != nil {
+		return err
+	}
+	tend := time.NewTicker(tendEvery)
+	defer tend.Stop()
+	delay := time.NewTimer(flushDelay)
+	defer delay.Stop()
+
+	var spare []entry
+	for w.tend(); ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case <-tend.C:
+			w.tend()
+		case <-s.queue.wake:
+			delay.Reset(flushDelay)
+			select {
+			case <-ctx.Done():
+			case <-delay.C:
+			case <-s.queue.hurry:
+			}
+			spare = w.drain(spare)
+		}
+	}
+
+	s.queue.stop()
+	w.drain(spare)
+	w.rotate()
+	w.closing.Wait()
+	if err := s.transact(context.Background(), interruptOpen); err != nil {
+		s.options.Logger.Warn("records still open will be closed when the folder is next opened", "error", err)
+	}
+	return errors.Join(w.statements.close(), s.losses.save())
+}
+
+func (w *writer) start() error {
+	last, err := w.removeStraySegments()
+	if err != nil {
+		return err
+	}
+	w.segment = segment{folder: w.folder, id: last + 1}
+	return w.statements.prepare(w.writes)
+}
+
+// drain writes what is waiting, and returns a slice for the queue to use next.
+func (w *writer) drain(spare []entry) []entry {
+	entries, mark := w.queue.take(spare)
+	for rest := entries; len(rest) > 0; {
+		n, room := 0, w.segmentLimit()-w.segment.weight
+		for ; n < min(len(rest), 4*batchEntries) && (n == 0 || room > 0); n++ {
+			room -= weigh(rest[n].Exchange)
+		}
+		w.write(rest[:n])
+		if rest = rest[n:]; room <= 0 {
+			w.rotate()
+			w.reclaim()
+		}
+	}
+	w.queue.settle(mark)
+	if cap(entries) > 4*batchEntries {
+		return nil
+	}
+	clear(entries)
+	return entries[:0]
+}
+
+// write commits a batch, if need be without its bodies, or counts it as lost.
+func (w *writer) write(batch []entry) {
+	err := w.commit(batch)
+	if err == nil {
+		return
+	}
+	cause := causeWrite
+	if isFull(err) {
+		cause = causeFull
+	}
+	if !w.full.Swap(true) {
+		w.options.Logger.Error("recording is failing: "+cause, "folder", w.dir, "error", err)
+	}
+	for i := range batch {
+		batch[i].Exchange = withoutBodies(batch[i].Exchange, cause)
+	}
+	if w.commit(batch) == nil {
+		return
+	}
+	w.losses.add(countFinal(batch), cause)
+	_ = w.losses.save() // tend tries again
+	for _, e := range batch {
+		if !e.Open {
+			delete(w.open, flow{e.Kind, e.Key})
+		}
+	}
+}
+
+func isFull(err error) bool {
+	lite, ok := errors.AsType[*sqlite.Error](err)
+	return ok && lite.Code()&0xff == sqlite3.SQLITE_FULL || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// tend does what is due by the clock.
+func (w *writer) tend() {
+	if age := w.options.MaxAge; age > 0 && w.segment.weight > 0 && time.Since(w.segment.began) > age/segmentsKept {
+		w.rotate()
+	}
+	w.reclaim()
+	if w.full.Load() && w.hasRoom() {
+		w.full.Store(false)
+		w.options.Logger.Info("recording has resumed", "folder", w.dir)
+	}
+	err := w.losses.save()
+	if lost := w.losses.recent.Load(); lost > w.reported && time.Since(w.warned) > time.Minute {
+		w.options.Logger.Warn("records were lost; `outlatch report` says when and why", "lost", lost, "counted on disk", err == nil)
+		w.reported, w.warned = lost, time.Now()
+	}
+}
+
+// hasRoom tries both kinds of write, since a gateway that refuses traffic
+// while the disk is full may have nothing else to write.
+func (w *writer) hasRoom() bool {
+	const wanted = 256 << 10
+	_, _ = w.writes.Exec("PRAGMA wal_checkpoint(PASSIVE)") // lets the log be reused
+	defer w.segment.rollback()
+	w.segment.pending = make([]byte, wanted)
+	if w.segment.flush() != nil {
+		return false
+	}
+	_, err := w.writes.Exec("REPLACE INTO documents VALUES ('last-full', ?)", time.Now().Unix())
+	return err == nil
+}
+
+// rowsAtOnce is how many rows one statement inserts, to spread the cost of a call.
+const rowsAtOnce = 32
+
+type statements struct{ insertMany, replaceOne, insertTraits *sql.Stmt }
+
+func (s *statements) prepare(db *sql.DB) error {
+	marks := func(n int) string { return "(?" + strings.Repeat(",?", n-1) + ")" }
+	row := marks(recordColumns)
+	var errs [3]error
+	// OR FAIL spares SQLite a journal for the statement; an error ends the transaction anyway.
+	s.insertMany, errs[0] = db.Prepare("INSERT OR FAIL INTO records VALUES " + row + strings.Repeat(","+row, rowsAtOnce-1))
+	s.replaceOne, errs[1] = db.Prepare("REPLACE INTO records VALUES " + row)
+	s.insertTraits, errs[2] = db.Prepare("INSERT INTO traits VALUES " + marks(traitColumns))
+	return errors.Join(errs[:]...)
+}
+
+func (s *statements) close() error {
+	return errors.Join(s.insertMany.Close(), s.replaceOne.Close(), s.insertTraits.Close())
+}
