@@ -1,0 +1,117 @@
+package control
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"unicode"
+
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/har"
+	"github.com/outlatch/outlatch/gateway/internal/message"
+	"github.com/outlatch/outlatch/gateway/internal/store"
+)
+
+// Export writes the records that were there when it began, one a line. HAR has
+// only HTTP exchanges, and a line before and after them. Nothing is written if
+// the request is at fault.
+func (t *Traffic) Export(ctx context.Context, w io.Writer, e api.Export) error {
+	isHAR := e.Format == "har"
+	switch {
+	case !isHAR && e.Format != "jsonl":
+		return api.Invalidf("there is no format %q: choose har or jsonl", e.Format)
+	case isHAR && e.Kind != "" && e.Kind != "http":
+		return api.Invalidf("HAR holds only HTTP exchanges: export %s records as jsonl", e.Kind)
+	case isHAR:
+		e.Kind = "http"
+	}
+	f, err := t.filter(ctx, e.Selection)
+	if err != nil {
+		return err
+	}
+
+	// A bufio.Writer keeps its first error and returns it from every later write.
+	out := bufio.NewWriterSize(w, 64<<10)
+	before, between, after := "", "\n", "\n"
+	if isHAR {
+		_, _ = out.WriteString(har.Prologue(buildVersion()))
+		before, between, after = "\n", ",\n", "\n"+har.Epilogue+"\n"
+	}
+	empty := true
+	err = t.store.Each(ctx, f, func(r api.Record) error {
+		item, err := t.exportItem(ctx, e, r)
+		if err != nil {
+			return err
+		}
+		_, _ = out.WriteString(before)
+		before, empty = between, false
+		return writeInert(out, item)
+	})
+	if err != nil {
+		return err
+	}
+	if isHAR || !empty {
+		_, _ = out.WriteString(after)
+	}
+	return out.Flush()
+}
+
+// exportItem returns a record's JSON.
+func (t *Traffic) exportItem(ctx context.Context, e api.Export, r api.Record) ([]byte, error) {
+	if r.Kind != "http" || e.Format == "jsonl" && !e.Messages {
+		return json.Marshal(r)
+	}
+	content, err := t.store.Content(ctx, r.ID)
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) {
+		r.Notes = append(r.Notes, "its messages have expired or are damaged")
+	} else if err != nil {
+		return nil, err
+	}
+	d := detailOf(r, content)
+	if e.Format == "har" {
+		return json.Marshal(har.NewEntry(d, content.Request, content.Response))
+	}
+
+	more := struct {
+		Timings   *api.Timings           `json:"timings"`
+		Request   api.Message            `json:"request"`
+		Response  *api.Message           `json:"response"`
+		WebSocket []api.WebSocketMessage `json:"websocket,omitempty"`
+	}{d.Timings, message.Decode(content.Request), nil, d.WebSocket}
+	if len(content.Response.Head) > 0 {
+		more.Response = new(message.Decode(content.Response))
+	}
+	// Embedding the record would let its MarshalJSON hide the rest, so two objects are joined.
+	first, errFirst := json.Marshal(r)
+	second, errSecond := json.Marshal(more)
+	if err := errors.Join(errFirst, errSecond); err != nil {
+		return nil, err
+	}
+	first[len(first)-1] = ','
+	return append(first, second[1:]...), nil
+}
+
+// writeInert also escapes DEL and the C1 controls, which encoding/json lets
+// through and terminals obey.
+func writeInert(w io.Writer, encoded []byte) error {
+	text, start := string(encoded), 0
+	for i, r := range text {
+		if r >= unicode.MaxASCII && unicode.IsControl(r) {
+			_, _ = fmt.Fprintf(w, `%s\u%04x`, text[start:i], r)
+			start = i + len(string(r))
+		}
+	}
+	_, err := w.Write(encoded[start:])
+	return err
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

@@ -1,0 +1,117 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/message"
+	"github.com/outlatch/outlatch/mitm"
+)
+
+// Replay sends a request once and returns its record. A denial or a failure to
+// connect is such a record, not an error.
+func (t *Traffic) Replay(ctx context.Context, r api.Replay) (api.Record, error) {
+	if t.send == nil {
+		return api.Record{}, refusedf("a replay goes through the policy, and this gateway has finished: start one on the same folder with `outlatch serve --data DIR`")
+	}
+	if len(r.Raw) == 0 {
+		r.Raw = nil
+	}
+	var original api.Record
+	request := mitm.Message{Head: []byte("GET / HTTP/1.1\r\n\r\n")}
+	var err error
+	switch {
+	case r.ID != 0:
+		if original, request, err = t.loadPart(ctx, r.ID, "request"); err != nil {
+			return api.Record{}, err
+		}
+		r.Sandbox = original.Sandbox
+	case r.Raw == nil && r.URL == "":
+		return api.Record{}, api.Invalidf("nothing to send: give a record's id, a URL or a raw request")
+	}
+	if t.sandbox != nil {
+		r.Sandbox = *t.sandbox
+	}
+	if r.Raw != nil {
+		request.Head, request.Body = message.Split(r.Raw)
+	} else if r.Body == nil && r.BodyBytes == nil && !isWhole(request) {
+		return api.Record{}, refusedf("the body of request %d was not kept whole, so it cannot be sent again: give a body", r.ID)
+	}
+
+	origin, err := originOf(r, original)
+	if err != nil {
+		return api.Record{}, err
+	}
+	raw, err := message.Edit(request.Head, request.Body, r)
+	if err != nil {
+		return api.Record{}, err
+	}
+	exchange, err := t.send(ctx, r.Sandbox, origin, raw)
+	if err != nil {
+		return api.Record{}, err
+	}
+	// What was sent is recorded even if the caller has gone.
+	ctx = context.WithoutCancel(ctx)
+	id, err := t.store.AddReplay(ctx, exchange, r.ID)
+	if err != nil {
+		return api.Record{}, fmt.Errorf("the request was sent, but its record is lost: %w", err)
+	}
+	return t.store.Record(ctx, id)
+}
+
+// isWhole also catches a request that was refused before its body was read.
+func isWhole(m mitm.Message) bool {
+	head := message.ParseHead(m.Head)
+	if head.Chunked() {
+		_, _, whole := message.Dechunk(m.Body)
+		return whole
+	}
+	declared, _ := strconv.Atoi(head.Get("Content-Length"))
+	return !m.Cut && declared <= len(m.Body)
+}
+
+// originOf never looks at the Host field, which testers change on purpose.
+func originOf(r api.Replay, original api.Record) (mitm.Origin, error) {
+	o := api.Origin{Host: original.Host, Port: original.Port, TLS: original.TLS}
+	if o.Host == "" {
+		o.Host = original.Address
+	}
+	if scheme, authority, target := message.SplitURL(r.URL); r.URL != "" && (scheme != "" || !strings.HasPrefix(target, "/")) {
+		u, err := url.Parse("//" + authority)
+		usual := map[string]int{"http": 80, "https": 443}[scheme]
+		if err != nil || usual == 0 || u.Hostname() == "" || u.User != nil {
+			return mitm.Origin{}, api.Invalidf("bad URL %q: write http[s]://HOST[:PORT]/PATH, or a path that starts with /", r.URL)
+		}
+		if o = (api.Origin{Host: u.Hostname(), Port: usual, TLS: scheme == "https"}); u.Port() != "" {
+			o.Port, _ = strconv.Atoi(u.Port()) // url.Parse has checked the digits
+		}
+	}
+	if r.Origin != nil {
+		o = *r.Origin
+	}
+	switch {
+	case o.Host == "":
+		return mitm.Origin{}, api.Invalidf("nowhere to send it: give a record's id, an absolute URL or an origin")
+	case o.Port < 1 || o.Port > math.MaxUint16:
+		return mitm.Origin{}, api.Invalidf("bad port %d: use a number from 1 to 65535", o.Port)
+	}
+	return mitm.Origin{Host: o.Host, Port: uint16(o.Port), TLS: o.TLS, SNI: o.SNI}, nil
+}
+
+// Curl returns a shell command that sends a recorded request.
+func (t *Traffic) Curl(ctx context.Context, id int64) (string, error) {
+	r, request, err := t.loadPart(ctx, id, "request")
+	if err != nil {
+		return "", err
+	}
+	command := message.Curl(r.URL(), request.Head, request.Body)
+	if !isWhole(request) {
+		command += " # the body was not kept whole"
+	}
+	return command, nil
+}

@@ -1,0 +1,195 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/store"
+	"github.com/outlatch/outlatch/mitm"
+)
+
+// Report states what was seen of the traffic to each destination, what was
+// lost, and under which policy.
+func (t *Traffic) Report(ctx context.Context) (api.Report, error) {
+	f, err := t.filter(ctx, api.Selection{})
+	if err != nil {
+		return api.Report{}, err
+	}
+	report := api.Report{Generated: time.Now().UTC(), Destinations: []api.Destination{}, Gaps: t.store.Gaps(), Changes: []api.Change{}}
+	destinations := map[string]*destination{}
+	var caido api.CaidoReport
+	err = t.store.Groups(ctx, f, func(g store.Group) {
+		host := hostOfRecord(g.Latest)
+		if destinations[host] == nil {
+			destinations[host] = &destination{Destination: api.Destination{Host: host}, addresses: map[string]bool{}, ports: map[string]*portSets{}}
+		}
+		destinations[host].add(g)
+		countCoverage(&report.Totals, g)
+		widen(&report.First, &report.Last, g)
+		switch r := g.Latest; {
+		case r.Chained:
+			caido.Chained += g.Count
+		case slices.Contains(r.Notes, mitm.NoteChainDown):
+			caido.Bypassed += g.Count
+		case r.Kind == "raw" || r.Kind == "tunnel":
+			caido.NotForwarded += g.Count
+		}
+	})
+	if err != nil {
+		return api.Report{}, err
+	}
+	for _, host := range slices.Sorted(maps.Keys(destinations)) {
+		report.Destinations = append(report.Destinations, destinations[host].finish())
+	}
+	for _, gap := range report.Gaps {
+		report.Lost += gap.Records
+	}
+
+	var errs [4]error
+	report.Expired, errs[0] = t.store.Expired(ctx)
+	if t.sandbox == nil { // the policy may name other sandboxes
+		_, errs[1] = t.store.Get(ctx, "egress", &report.Egress)
+		_, errs[2] = t.store.Get(ctx, "changes", &report.Changes)
+		_, errs[3] = t.store.Get(ctx, "caido-mirror-status", &caido.Mirror)
+	}
+	report.Egress.Running = t.send != nil
+	report.Unresolved = append([]string{}, report.Egress.Unresolved...)
+	if caido.Mirror != nil || caido.Chained+caido.Bypassed > 0 {
+		report.Caido = &caido
+	}
+	return report, errors.Join(errs[:]...)
+}
+
+func hostOfRecord(r api.Record) string { return cmp.Or(r.Host, r.Address) }
+
+// attemptsIn counts the repeats that a DNS record stands for, too.
+func attemptsIn(g store.Group) int64 {
+	if g.Latest.Kind == "dns" {
+		return g.Queries
+	}
+	return g.Count
+}
+
+func widen(first, last *time.Time, g store.Group) {
+	if first.IsZero() || g.First.Before(*first) {
+		*first = g.First
+	}
+	if g.Last.After(*last) {
+		*last = g.Last
+	}
+}
+
+func countCoverage(c *api.Coverage, g store.Group) {
+	r, n := g.Latest, attemptsIn(g)
+	if r.Verdict == "denied" {
+		c.Denied += n
+		return
+	}
+	switch r.Kind {
+	case "http":
+		c.Decrypted, c.Bytes = c.Decrypted+n, c.Bytes+g.Bytes
+	case "tunnel":
+		c.Tunnelled, c.Bytes = c.Tunnelled+n, c.Bytes+r.Bytes
+	case "raw":
+		c.OutOfBand, c.Bytes, c.Packets = c.OutOfBand+n, c.Bytes+r.Bytes, c.Packets+r.Packets
+	case "dns":
+		c.Lookups += n
+	}
+	if r.Verdict == "audited" {
+		c.Audited += n
+	}
+	if r.Error != "" {
+		c.Failed += n
+	}
+	if r.Cut {
+		c.Cut += n
+	}
+}
+
+type destination struct {
+	api.Destination
+	addresses map[string]bool
+	ports     map[string]*portSets // by protocol
+}
+
+type portSets struct{ decrypted, tunnelled, outOfBand, open, denied portSet }
+
+func (d *destination) add(g store.Group) {
+	r := g.Latest
+	countCoverage(&d.Coverage, g)
+	widen(&d.First, &d.Last, g)
+	if r.Kind == "dns" { // its port and address are the resolver's
+		return
+	}
+	if d.Swept = max(d.Swept, r.Addresses); r.Address != "" {
+		d.addresses[r.Address] = true
+	}
+	protocol := cmp.Or(r.Protocol, "tcp")
+	if d.ports[protocol] == nil {
+		d.ports[protocol] = &portSets{}
+	}
+	switch sets := d.ports[protocol]; {
+	case r.Verdict == "denied":
+		sets.denied.addTried(r)
+	case r.Kind == "http":
+		sets.decrypted.addTried(r)
+	case r.Kind == "tunnel":
+		sets.tunnelled.addTried(r)
+	default:
+		sets.outOfBand.addTried(r)
+		sets.open.add(r.OpenPorts...)
+	}
+}
+
+func (d *destination) finish() api.Destination {
+	d.Addresses, d.Ports = slices.AppendSeq([]string{}, maps.Keys(d.addresses)), []api.PortCoverage{}
+	slices.Sort(d.Addresses)
+	for _, protocol := range slices.Sorted(maps.Keys(d.ports)) {
+		s := d.ports[protocol]
+		d.Ports = append(d.Ports, api.PortCoverage{
+			Protocol: protocol, Decrypted: s.decrypted.String(), Tunnelled: s.tunnelled.String(),
+			OutOfBand: s.outOfBand.String(), Open: s.open.String(), Denied: s.denied.String(),
+		})
+	}
+	return d.Destination
+}
+
+// A portSet gathers ranges, and merges them only now and then.
+type portSet struct {
+	ranges   egress.Ports
+	merged   int
+	portless bool
+}
+
+func (s *portSet) addTried(r api.Record) {
+	if ranges, err := egress.ParsePorts(r.PortRanges); err == nil {
+		s.ranges = append(s.ranges, ranges...)
+	}
+	s.portless = s.portless || r.Protocol == "icmp"
+	s.add(r.Port)
+}
+
+func (s *portSet) add(ports ...int) {
+	for _, port := range ports {
+		if p := uint16(port); p != 0 { //nolint:gosec // recorded from a uint16
+			s.ranges = append(s.ranges, egress.PortRange{First: p, Last: p})
+		}
+	}
+	if len(s.ranges) > 2*s.merged+16 {
+		s.ranges = s.ranges.Union(nil)
+		s.merged = len(s.ranges)
+	}
+}
+
+func (s *portSet) String() string {
+	if s.portless {
+		return "*"
+	}
+	return s.ranges.Union(nil).String()
+}

@@ -1,0 +1,192 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/store"
+)
+
+// The sitemap is worked out from the records when asked for, so it costs
+// recording nothing and never outlives them. An entry's id names the first
+// request under it and its depth on that request's way from the root.
+const (
+	depthBits      = 6
+	maxDirectories = 1<<depthBits - 3 // leaves room for the domain, the request and its variant
+)
+
+// A step is an entry on the way from a domain to a request's variant.
+type step struct {
+	store.Branch
+	kind, label string
+}
+
+func stepsTo(t store.Target) []step {
+	at := store.Target{Host: t.Host, Port: t.Port, TLS: t.TLS}
+	steps := []step{{store.Branch{Target: at, Extent: store.Directory}, "DOMAIN", t.Host}}
+	rest := strings.TrimPrefix(t.Path, "/")
+	for len(steps) <= maxDirectories {
+		name, after, ok := strings.Cut(rest, "/")
+		if !ok {
+			break
+		}
+		at.Path, rest = t.Path[:len(t.Path)-len(after)], after
+		steps = append(steps, step{store.Branch{Target: at, Extent: store.Directory}, "DIRECTORY", cmp.Or(name, "/")})
+	}
+	at.Path, at.Method = t.Path, t.Method
+	steps = append(steps, step{store.Branch{Target: at, Extent: store.Request}, "REQUEST", cmp.Or(rest, "/")})
+	switch variant := (store.Branch{Target: t, Extent: store.Variant}); {
+	case t.Body != 0:
+		steps = append(steps, step{variant, "REQUEST_BODY", t.Query})
+	case t.Query != "":
+		steps = append(steps, step{variant, "REQUEST_QUERY", t.Query})
+	}
+	return steps
+}
+
+type node struct {
+	step
+	parent       *node
+	children     map[store.Branch]*node
+	depth, count int
+	first, last  int64
+}
+
+func (n *node) id() int64 { return n.first<<depthBits | int64(n.depth) }
+
+// grow adds tallies, all of which lie under n.
+func (n *node) grow(tallies []store.Tally) {
+	for _, tally := range tallies {
+		at := n
+		at.add(tally)
+		for _, s := range stepsTo(tally.Target)[n.depth+1:] {
+			if at.children == nil {
+				at.children = map[store.Branch]*node{}
+			}
+			if at.children[s.Branch] == nil {
+				at.children[s.Branch] = &node{step: s, parent: at, depth: at.depth + 1}
+			}
+			at = at.children[s.Branch]
+			at.add(tally)
+		}
+	}
+}
+
+func (n *node) add(t store.Tally) {
+	n.first, n.last, n.count = min(cmp.Or(n.first, t.First), t.First), max(n.last, t.Last), n.count+t.Count
+}
+
+// below appends n's children, directories first, and with all set each one's descendants after it.
+func (n *node) below(nodes []*node, all bool) []*node {
+	for _, child := range slices.SortedFunc(maps.Values(n.children), func(a, b *node) int {
+		return cmp.Or(cmp.Compare(a.Extent, b.Extent), cmp.Compare(a.label, b.label), cmp.Compare(a.first, b.first))
+	}) {
+		if nodes = append(nodes, child); all {
+			nodes = child.below(nodes, true)
+		}
+	}
+	return nodes
+}
+
+// subtree builds the tree under an entry.
+func (t *Traffic) subtree(ctx context.Context, f store.Filter, id int64) (*node, error) {
+	target, err := t.store.TargetOf(ctx, store.Filter{Sandbox: t.sandbox}, id>>depthBits)
+	steps, depth := stepsTo(target), int(id&(1<<depthBits-1))
+	if errors.Is(err, store.ErrNotFound) || err == nil && depth >= len(steps) {
+		return nil, missingf("there is no sitemap entry %d: list the sitemap again, from its domains", id)
+	} else if err != nil {
+		return nil, err
+	}
+	tallies, err := t.store.Targets(ctx, f, steps[depth].Branch)
+	root := &node{step: steps[depth], depth: depth, first: id >> depthBits, last: id >> depthBits}
+	root.grow(tallies)
+	return root, err
+}
+
+// Sitemap returns the domains, or the entries under one. It leaves out denied requests.
+func (t *Traffic) Sitemap(ctx context.Context, q api.SitemapQuery) (api.Sitemap, error) {
+	if q.Page < 0 || q.PageSize < 0 {
+		return api.Sitemap{}, api.Invalidf("pages count from 1, and their size cannot be negative")
+	}
+	f, err := t.filter(ctx, api.Selection{Scope: q.Scope})
+	if err != nil {
+		return api.Sitemap{}, err
+	}
+	root := &node{depth: -1}
+	var tallies []store.Tally
+	switch {
+	case q.Parent != 0:
+		root, err = t.subtree(ctx, f, q.Parent)
+	case q.All:
+		tallies, err = t.store.Targets(ctx, f, store.Branch{})
+	default:
+		tallies, err = t.store.Sites(ctx, f)
+	}
+	if err != nil {
+		return api.Sitemap{}, err
+	}
+	root.grow(tallies)
+
+	nodes := root.below(nil, q.All)
+	page := api.Sitemap{Entries: []api.SitemapEntry{}, Total: len(nodes)}
+	if size := min(q.PageSize, len(nodes)); size > 0 {
+		nodes = nodes[min(min(max(q.Page-1, 0), len(nodes))*size, len(nodes)):]
+		nodes, page.HasMore = nodes[:min(size, len(nodes))], len(nodes) > size
+	}
+	for _, n := range nodes {
+		entry, err := t.entryOf(ctx, n)
+		if errors.Is(err, store.ErrNotFound) {
+			continue // it has just expired
+		} else if err != nil {
+			return api.Sitemap{}, err
+		}
+		page.Entries = append(page.Entries, entry)
+	}
+	return page, nil
+}
+
+// SitemapEntry returns an entry with its newest requests: limit of them, or 30 if that is zero.
+func (t *Traffic) SitemapEntry(ctx context.Context, id int64, limit int) (api.SitemapDetail, error) {
+	var d api.SitemapDetail
+	f, err := t.filter(ctx, api.Selection{})
+	if err != nil {
+		return d, err
+	}
+	n, err := t.subtree(ctx, f, id)
+	if err != nil {
+		return d, err
+	}
+	if n.depth > 0 {
+		if n.parent, err = t.subtree(ctx, f, id-1); err != nil {
+			return d, err
+		}
+	}
+	if d.Entry, err = t.entryOf(ctx, n); err != nil {
+		return d, err
+	}
+	d.Requests, err = t.store.Newest(ctx, f, n.Branch, cmp.Or(max(limit, 0), 30))
+	return d, err
+}
+
+func (t *Traffic) entryOf(ctx context.Context, n *node) (api.SitemapEntry, error) {
+	e := api.SitemapEntry{
+		ID: n.id(), Kind: n.kind, Label: n.label, HasDescendants: len(n.children) > 0,
+		Depth: n.depth, TLS: n.TLS, Port: n.Port, Count: n.count,
+	}
+	if n.depth > 0 {
+		e.Parent = n.parent.id()
+	}
+	if n.kind == "REQUEST_BODY" {
+		m, _ := t.Message(ctx, n.last, "request", false) // a label can do without
+		start := firstRunes(validText(m.Body[:min(len(m.Body), 400)]), 80)
+		e.Label = strings.Join(strings.Fields(e.Label+" "+start), " ")
+	}
+	var err error
+	e.Request, err = t.store.Record(ctx, n.last)
+	return e, err
+}
