@@ -84,6 +84,9 @@ func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
 	add("resolv.conf", 0o444, resolvConf(string(hostResolver), s.nameserver))
 	guard(pid1.Guard{Path: "/etc/resolv.conf", Action: pid1.Replace, With: "resolv.conf"})
 
+	if g.CA == nil {
+		return l, nil
+	}
 	files, err := trust.Files(g.CA, trust.Roots(g.Environ))
 	if err != nil {
 		return l, err

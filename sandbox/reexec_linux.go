@@ -99,8 +99,8 @@ func Reexec(network Network) (status int, err error) {
 
 // Signals returns the signals that a command is to get in this process's place.
 //
-// After [Reexec] they are those that the original process got. A terminal
-// signals both processes, and a command must not see one Ctrl-C as two.
+// After [Reexec] they are those that the original process got, and SIGTERM. A
+// terminal signals both processes, and a command must not see one Ctrl-C as two.
 func Signals() (signals <-chan os.Signal, stop func()) {
 	caught := make(chan os.Signal, 16)
 	signal.Notify(caught, unix.SIGINT, unix.SIGTERM, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH)
@@ -112,6 +112,7 @@ func Signals() (signals <-chan os.Signal, stop func()) {
 		return caught, stop
 	}
 	relayed := make(chan os.Signal, 16)
+	signal.Notify(relayed, unix.SIGTERM)
 	go func() {
 		for number := make([]byte, 1); ; {
 			if _, err := relay.Read(number); err != nil {
@@ -120,5 +121,5 @@ func Signals() (signals <-chan os.Signal, stop func()) {
 			relayed <- syscall.Signal(number[0])
 		}
 	}()
-	return relayed, func() { stop(); relay.Close() }
+	return relayed, func() { stop(); signal.Stop(relayed); relay.Close() }
 }

@@ -29,13 +29,15 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (int, error) {
 		return 0, err
 	}
 	defer streams.finish()
-	call, err := s.init.Run(s.program(cmd, streams), streams.child[0], streams.child[1], streams.child[2])
+	call, status, err := s.init.Run(s.program(cmd, streams), streams.child)
 	streams.handedOver()
 	if err != nil {
-		return 0, err
+		return 0, &StartError{Status: status, Message: err.Error()}
+	}
+	if cmd.Started != nil {
+		cmd.Started()
 	}
 
-	var status int
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -57,10 +59,8 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (int, error) {
 			call.Signal(unix.SIGKILL, true)
 			cancelled = nil
 		case <-ended:
-			if errors.Is(err, pid1.ErrEnded) {
-				return 128 + int(unix.SIGKILL), nil
-			} else if err != nil {
-				return 0, &StartError{Status: status, Message: err.Error()}
+			if err != nil {
+				status = 128 + int(unix.SIGKILL) // as the kernel does when a sandbox ends
 			}
 			return status, nil
 		}

@@ -39,7 +39,7 @@ type Spec struct {
 
 // A Gateway is what a sandbox must know of the gateway in front of it.
 type Gateway struct {
-	// CA is the PEM certificate that commands are made to trust.
+	// CA is the PEM certificate that commands are made to trust, if any.
 	CA []byte
 	// Environ is the environment that commands inherit, free of secrets. The
 	// sandbox corrects what it says of the user, trust, proxies and caches.
@@ -83,6 +83,8 @@ type Command struct {
 	Terminal *Terminal
 	// Signals are passed on to the command.
 	Signals <-chan os.Signal
+	// Started, if set, is called by a [Sandbox] once the program is running.
+	Started func()
 }
 
 // A Terminal is the size of a command's terminal, and its later changes.

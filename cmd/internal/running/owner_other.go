@@ -2,4 +2,9 @@
 
 package running
 
-func adopt(string) {}
+import "io/fs"
+
+// Adopt does nothing here, where files inherit their folder's access rules.
+func Adopt(string) {}
+
+func isOurs(fs.FileInfo) bool { return true }

@@ -67,6 +67,18 @@ func CheckName(name string) error {
 // of the folder above, who under sudo is not the caller.
 type Registry string
 
+// Homeless returns the registry of a user who has no state folder.
+func Homeless() (Registry, error) {
+	dir := filepath.Join(os.TempDir(), fmt.Sprint("outlatch-", os.Geteuid()))
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", fmt.Errorf("there is nowhere to list sandboxes: %w; set XDG_STATE_HOME", err)
+	}
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() || !isOurs(info) {
+		return "", fmt.Errorf("%s is not a private folder of yours; remove it, or set XDG_STATE_HOME", dir)
+	}
+	return Registry(filepath.Join(dir, "sandboxes")), nil
+}
+
 func (r Registry) path(name, ext string) string { return filepath.Join(string(r), name+ext) }
 
 // locked runs f while no other process changes or probes the registry.
@@ -74,13 +86,13 @@ func (r Registry) locked(f func() error) error {
 	if err := os.MkdirAll(string(r), 0o700); err != nil {
 		return err
 	}
-	adopt(string(r))
+	Adopt(string(r))
 	lock := flock.New(r.path("", ".lock"))
 	if err := lock.Lock(); err != nil {
 		return err
 	}
 	defer lock.Close()
-	adopt(lock.Path())
+	Adopt(lock.Path())
 	return f()
 }
 
@@ -161,14 +173,14 @@ func (r Registry) Claim(e Entry, shared bool) (*Claim, error) {
 		} else if !free {
 			return ErrTaken
 		}
-		adopt(c.lock.Path())
+		Adopt(c.lock.Path())
 		socket := r.path(e.Name, ".sock")
 		_ = os.Remove(socket)
 		if c.listener, err = listen(socket); err != nil {
 			return err
 		}
 		if shared {
-			adopt(socket)
+			Adopt(socket)
 		}
 		return c.save()
 	})
@@ -188,7 +200,7 @@ func (c *Claim) save() error {
 	}
 	path := c.registry.path(c.entry.Name, ".json")
 	_ = os.Remove(path) // so that root follows no link that was put there
-	defer adopt(path)
+	defer Adopt(path)
 	return os.WriteFile(path, data, 0o600)
 }
 

@@ -15,8 +15,7 @@ import (
 // Name is the first argument of the process, by which it knows to run [Main].
 const Name = "outlatch-init"
 
-// ErrEnded reports a request that the end of the sandbox cut short.
-var ErrEnded = errors.New("the sandbox has ended")
+var errEnded = errors.New("the sandbox has ended")
 
 // A Process is the parent's handle on a sandbox's first process.
 type Process struct {
@@ -118,9 +117,17 @@ func (p *Process) Arrange(layout Layout) error {
 	return err
 }
 
-// Run starts a program on copies of the three files.
-func (p *Process) Run(program Program, stdin, stdout, stderr *os.File) (*Call, error) {
-	return p.call(request{Run: &program}, stdin, stdout, stderr)
+// Run starts a program on copies of the three files. If it cannot, the status
+// is the one a shell would give.
+func (p *Process) Run(program Program, stdio [3]*os.File) (call *Call, status int, err error) {
+	if call, err = p.call(request{Run: &program}, stdio[:]...); err != nil {
+		return nil, 125, err
+	}
+	if status, err = call.next(); err != nil {
+		call.channel.Close()
+		return nil, status, err
+	}
+	return call, 0, nil
 }
 
 // End asks everything in the sandbox to terminate, kills what is left after
@@ -158,7 +165,7 @@ func (p *Process) call(req request, files ...*os.File) (*Call, error) {
 	}
 	if err != nil {
 		ch.Close()
-		return nil, fmt.Errorf("%w: %w", ErrEnded, err)
+		return nil, errEnded
 	}
 	return &Call{ch}, nil
 }
@@ -168,13 +175,16 @@ func (c *Call) Signal(sig syscall.Signal, group bool) {
 	_ = c.channel.Encode(delivery{sig, group}) // fails once the program has ended
 }
 
-// Wait returns the program's exit status. With an error other than [ErrEnded],
-// the status is the one a shell would give for that failure to start.
+// Wait returns the program's exit status.
 func (c *Call) Wait() (int, error) {
 	defer c.channel.Close()
+	return c.next()
+}
+
+func (c *Call) next() (int, error) {
 	var r reply
 	if err := c.channel.Decode(&r); err != nil {
-		return 0, ErrEnded
+		return 125, errEnded
 	}
 	if r.Failure != "" {
 		return r.Status, errors.New(r.Failure)

@@ -95,6 +95,7 @@ func run(kids *children, ch *channel, program *Program, stdio []*os.File) (int, 
 	if err != nil {
 		return failureStatus(err), err
 	}
+	_ = ch.Encode(reply{})
 	go func() {
 		for {
 			var d delivery

@@ -15,7 +15,8 @@ import (
 // end over the control socket together with the descriptors of any command.
 const controlFD = 3
 
-// A request has one field set, and is answered by one reply.
+// A request has one field set, and is answered by one reply; a program that
+// starts is announced by an empty one before that.
 type request struct {
 	Arrange   *Layout
 	Run       *Program
