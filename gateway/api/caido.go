@@ -7,10 +7,12 @@ type CaidoMirror struct {
 	Detail  string `json:"detail,omitempty" doc:"Why the mirror is not sending, and what to do about it"`
 	Project string `json:"project,omitempty" doc:"The Caido project that last received records"`
 
-	Sent      int64  `json:"sent"`
-	Skipped   int64  `json:"skipped" doc:"Exchanges that Caido rejected"`
-	Backlog   int64  `json:"backlog" doc:"Exchanges not sent yet"`
-	LastError string `json:"last_error,omitempty" doc:"Why the latest skipped exchange was rejected"`
+	Sent    int64 `json:"sent"`
+	Skipped int64 `json:"skipped" doc:"Exchanges that Caido rejected"`
+	Backlog int64 `json:"backlog" doc:"Exchanges not sent yet"`
+	// SkippedIDs names the latest 100 of the skipped records.
+	SkippedIDs []int64 `json:"skipped_ids,omitempty"`
+	LastError  string  `json:"last_error,omitempty" doc:"Why the latest skipped exchange was rejected"`
 }
 
 // A CaidoReport says how much of a gateway's traffic reached Caido.
