@@ -3,6 +3,7 @@ package egress
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 )
 
 // A class says what an address needs, beyond a rule for its name, to be reached.
@@ -61,6 +62,9 @@ var guardedRanges = []guardedRange{
 
 // guard returns why f's address may not be reached although the rules allow f, or "".
 func (p *Policy) guard(f *Flow, privateOK bool) string {
+	if slices.Contains(p.byNameOnly, f.Host.name) && !slices.ContainsFunc(p.allow.names[f.Host.name], func(r *Rule) bool { return r.allows(f) }) {
+		return "only a rule for that very name opens it: " + f.Rule()
+	}
 	addr := f.Addr
 	if !addr.IsValid() {
 		return ""

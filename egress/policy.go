@@ -11,6 +11,8 @@ type Settings struct {
 	Audit bool
 	// Hosts gives canonical names fixed addresses, which may be private.
 	Hosts map[string][]netip.Addr
+	// ByNameOnly lists names that no wildcard opens, nor audit mode: only a rule for that very name.
+	ByNameOnly []string
 	// WebPorts are intercepted on targets, beside 80 and 443.
 	// If nil they are 3000, 5000, 8000, 8080, 8443 and 8888.
 	WebPorts Ports
@@ -28,6 +30,7 @@ type Policy struct {
 	audit       bool
 	hosts       map[string][]netip.Addr
 	hostsByAddr map[netip.Addr][]Host
+	byNameOnly  []string
 	webPorts    Ports
 	own         map[netip.Addr]bool
 	reserved    []netip.AddrPort
@@ -50,6 +53,7 @@ func NewPolicy(rules []*Rule, s Settings) *Policy {
 		audit:       s.Audit,
 		hosts:       map[string][]netip.Addr{},
 		hostsByAddr: map[netip.Addr][]Host{},
+		byNameOnly:  slices.Clone(s.ByNameOnly),
 		webPorts:    usualWebPorts,
 		own:         map[netip.Addr]bool{},
 	}

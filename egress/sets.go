@@ -33,7 +33,7 @@ func (r *Rule) setNamed(name string) error {
 	hosts, ok := namedSets[name]
 	switch {
 	case !ok:
-		return fmt.Errorf("there is no such set; the sets are @%s", strings.Join(slices.Sorted(maps.Keys(namedSets)), ", @"))
+		return fmt.Errorf("there is no such set; the sets are %s", strings.Join(NamedSets(), ", "))
 	case r.action == Target:
 		return errors.New("a named set cannot be a target; allow it instead")
 	case r.action == Deny:
@@ -47,4 +47,13 @@ func (r *Rule) setNamed(name string) error {
 	}
 	r.text = r.formatMethods() + "@" + name
 	return nil
+}
+
+// NamedSets returns the rules that stand for a set of hosts, such as "@pypi", in order.
+func NamedSets() []string {
+	names := slices.Sorted(maps.Keys(namedSets))
+	for i, name := range names {
+		names[i] = "@" + name
+	}
+	return names
 }
