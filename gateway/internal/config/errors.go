@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -41,6 +42,15 @@ func locate(path string, text []byte, err error) error {
 				return fmt.Errorf("%s:%d: %w", path, lineNumber(text, s.start), placed)
 			}
 		}
+	}
+	// The decoder gives no position for a number that a value type refuses: find the shortest start of the text that fails so.
+	pairs := slices.DeleteFunc(outlineOf(text), func(s span) bool { return s.kind != pair })
+	i := sort.Search(len(pairs), func(i int) bool {
+		failure := toml.Unmarshal(text[:pairs[i].end], new(Document))
+		return failure != nil && failure.Error() == err.Error()
+	})
+	if i < len(pairs) {
+		return fmt.Errorf("%s:%d: %s: %w", path, lineNumber(text, pairs[i].start), pairs[i].at, err)
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -110,6 +111,9 @@ func (f *File) addRules(set RuleSet, client string, at place) error {
 	return failure
 }
 
+// pathInHost matches a slash after the host that does not begin a prefix length.
+var pathInHost = regexp.MustCompile(`[^:/]/(\d*[^\d\]]|\d{4})|[g-zG-Z]/\d`)
+
 // rule spells the table as a rule's text, so that there is one parser.
 func (t webTable) rule() (*egress.Rule, error) {
 	text := strings.TrimSpace(t.Host)
@@ -134,7 +138,7 @@ func (t webTable) rule() (*egress.Rule, error) {
 		t.Port = t.Ports
 	}
 	if t.Port != nil {
-		if _, rest, _ := strings.Cut(text, "://"); strings.HasPrefix(text, "http") && strings.Contains(rest, "/") && !strings.ContainsAny(rest[:1], "[0123456789") {
+		if pathInHost.MatchString(text) {
 			return nil, errors.New("host holds a path; move it to the key path")
 		}
 		ports, err := parsePorts(t.Port)

@@ -16,8 +16,11 @@ import (
 	"github.com/outlatch/outlatch/egress"
 )
 
+// These types are structs because the decoder assigns to a string or integer
+// type directly, without calling its UnmarshalText.
+
 // A Size is a number of bytes, written as "64MiB", "2 GB" or an integer.
-type Size int64
+type Size struct{ Bytes int64 }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (s *Size) UnmarshalText(text []byte) error {
@@ -25,12 +28,11 @@ func (s *Size) UnmarshalText(text []byte) error {
 	if err != nil || n > math.MaxInt64 || strings.Contains(string(text), ",") {
 		return fmt.Errorf(`bad size %q: write a number and a unit, as in "64MiB" or "1.5GB"`, text)
 	}
-	*s = Size(n)
+	s.Bytes = int64(n)
 	return nil
 }
 
-// A Duration is written as "30s", "1h30m" or "7d". It is a struct so that a
-// bare number is refused rather than read as nanoseconds.
+// A Duration is written as "30s", "1h30m" or "7d".
 type Duration struct{ time.Duration }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
@@ -48,16 +50,21 @@ func (d *Duration) UnmarshalText(text []byte) error {
 }
 
 // A ListenAddr is host:port, or "off". A port alone is on loopback.
-type ListenAddr string
+// The zero value is not set, which is off unless there is a default.
+type ListenAddr struct{ text string }
 
-// Off is the ListenAddr that turns a listener off.
-const Off ListenAddr = "off"
+const off = "off"
+
+// OnLoopback returns the address of a port on 127.0.0.1.
+func OnLoopback(port int) ListenAddr { return ListenAddr{"127.0.0.1:" + strconv.Itoa(port)} }
+
+func (a ListenAddr) String() string { return a.text }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (a *ListenAddr) UnmarshalText(text []byte) error {
 	s := strings.ToLower(strings.TrimSpace(string(text)))
-	if s == "" || ListenAddr(s) == Off {
-		*a = Off
+	if s == "" || s == off {
+		a.text = off
 		return nil
 	}
 	if !strings.Contains(s, ":") {
@@ -71,16 +78,16 @@ func (a *ListenAddr) UnmarshalText(text []byte) error {
 	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || badHost != nil && host != "" {
 		return fmt.Errorf(`bad listening address %q: write an address and a port, as in 127.0.0.1:8080 or [::]:8080, or "off"`, text)
 	}
-	*a = ListenAddr(net.JoinHostPort(host, port))
+	a.text = net.JoinHostPort(host, port)
 	return nil
 }
 
 // On reports whether there is something to listen on.
-func (a ListenAddr) On() bool { return a != "" && a != Off }
+func (a ListenAddr) On() bool { return a.text != "" && a.text != off }
 
 // Loopback reports whether only this host can reach the address.
 func (a ListenAddr) Loopback() bool {
-	addr, err := netip.ParseAddrPort(string(a))
+	addr, err := netip.ParseAddrPort(a.text)
 	return err == nil && addr.Addr().IsLoopback()
 }
 
@@ -116,7 +123,16 @@ func (p *Prefix) UnmarshalText(text []byte) error {
 }
 
 // A HostPattern is a canonical host, or *. and a canonical name.
-type HostPattern string
+type HostPattern struct{ text string }
+
+// HostPatterns unwraps a list of patterns.
+func HostPatterns(list []HostPattern) []string {
+	var texts []string
+	for _, h := range list {
+		texts = append(texts, h.text)
+	}
+	return texts
+}
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (h *HostPattern) UnmarshalText(text []byte) error {
@@ -129,7 +145,7 @@ func (h *HostPattern) UnmarshalText(text []byte) error {
 	if err != nil || wildcard && host.Name() == "" {
 		return fmt.Errorf("bad host %q: write a name such as api.example.com or *.example.com, with no port or path", text)
 	}
-	*h = HostPattern(s[:len(s)-len(name)] + host.String())
+	h.text = s[:len(s)-len(name)] + host.String()
 	return nil
 }
 
