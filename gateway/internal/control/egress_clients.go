@@ -1,0 +1,118 @@
+package control
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/config"
+	"github.com/outlatch/outlatch/mitm"
+)
+
+// secrets holds what the configuration only points at, by client; "" is the default client.
+type secrets struct {
+	credentials map[string][]mitm.Credential
+	passwords   map[string][sha256.Size]byte
+}
+
+func (e *Egress) checkNames(file *config.File) error {
+	if slices.ContainsFunc(file.Clients, func(c config.Client) bool { return c.Name == e.in.Name }) {
+		return api.Invalidf("%s: the client name %q is taken by traffic that belongs to no client; choose another", file.Path, e.in.Name)
+	}
+	return nil
+}
+
+func (e *Egress) readSecrets(file *config.File) (secrets, error) {
+	s := secrets{map[string][]mitm.Credential{}, map[string][sha256.Size]byte{}}
+	wanted := map[string][]config.Secret{"": slices.Concat(file.Secrets, e.in.Secrets)}
+	for _, c := range file.Clients {
+		wanted[c.Name] = c.Secrets
+		if c.PasswordEnv == "" && c.PasswordFile == "" {
+			continue
+		}
+		password, err := config.ReadValue(c.PasswordEnv, c.PasswordFile)
+		if err != nil {
+			return secrets{}, api.Invalidf("the password of the client %s: %v", c.Name, err)
+		}
+		s.passwords[c.Name] = sha256.Sum256([]byte(password))
+	}
+	for _, client := range slices.Sorted(maps.Keys(wanted)) {
+		for _, secret := range wanted[client] {
+			value, err := secret.Value()
+			if err != nil {
+				return secrets{}, api.Invalidf("%v", err)
+			}
+			credential := mitm.Credential{Name: secret.Name, Placeholder: secret.Placeholder(), Value: value, Hosts: config.HostPatterns(secret.Hosts)}
+			s.credentials[client] = append(s.credentials[client], credential)
+		}
+	}
+	return s, nil
+}
+
+// Identify returns the client that a peer is, or nil if it may not use the gateway.
+//
+// A client's password decides, then its sources. Anyone else is the default
+// client if the kernel brought them here or allow_from admits them. Loopback is
+// admitted without being listed, unless that would let a client on this host
+// shed its identity by leaving out its password.
+func (e *Egress) Identify(peer mitm.Peer) *mitm.Client {
+	s := e.current.Load()
+	if want, ok := s.secrets.passwords[peer.User]; ok {
+		if got := sha256.Sum256([]byte(peer.Password)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			return nil
+		}
+		return s.client(peer.User)
+	}
+	addr := peer.Addr.Unmap().WithZone("")
+	holds := func(p netip.Prefix) bool { return p.Contains(addr) }
+	for _, c := range s.clients {
+		if slices.ContainsFunc(c.sources, holds) {
+			return c.Client
+		}
+	}
+	if peer.Transparent || addr.IsLoopback() && len(s.secrets.passwords) == 0 || slices.ContainsFunc(s.allowFrom, holds) {
+		return s.everyone
+	}
+	return nil
+}
+
+func (s *snapshot) client(name string) *mitm.Client {
+	for _, c := range s.clients {
+		if c.Name == name {
+			return c.Client
+		}
+	}
+	if name == "" || name == s.everyone.Name {
+		return s.everyone
+	}
+	return nil
+}
+
+// Client returns a client by name; "" is the default one.
+func (e *Egress) Client(name string) (*mitm.Client, error) {
+	if c := e.current.Load().client(name); c != nil {
+		return c, nil
+	}
+	return nil, api.Invalidf("there is no client named %q in the configuration", name)
+}
+
+// Credentials returns the secrets of every client.
+func (e *Egress) Credentials() []mitm.Credential {
+	return slices.Concat(slices.Collect(maps.Values(e.current.Load().secrets.credentials))...)
+}
+
+// scope returns the value of [config.Rule.Client] for the rules of a named client.
+func (e *Egress) scope(client string) (string, error) {
+	c, err := e.Client(client)
+	if err != nil {
+		return "", fmt.Errorf("%w; leave it out for a rule that applies to all", err)
+	}
+	if c.Name == e.in.Name {
+		return "", nil
+	}
+	return c.Name, nil
+}

@@ -1,0 +1,191 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/egress/enforce"
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+// The journal's documents, which the report reads.
+const (
+	egressKey  = "egress"
+	changesKey = "changes"
+	maxChanges = 1000
+)
+
+type hitKey struct {
+	client, rule string
+	deny         bool
+}
+
+// Count credits a finished exchange or tunnel to the rule that decided it. The kernel counts its own.
+func (e *Egress) Count(event *egress.Event) {
+	if event.Open || event.Rule == "" || event.Kind == egress.KindDNS && event.Verdict != egress.Denied || event.Kind == egress.KindRaw {
+		return
+	}
+	key := hitKey{event.Sandbox, event.Rule, event.Verdict == egress.Denied}
+	n, ok := e.hits.Load(key)
+	if !ok {
+		n, _ = e.hits.LoadOrStore(key, new(atomic.Uint64))
+	}
+	n.(*atomic.Uint64).Add(1)
+}
+
+// List returns the rules with what the gateway does with each now.
+func (e *Egress) List(context.Context) (api.Egress, error) {
+	s := e.current.Load()
+	d := e.describer(s)
+	list := api.Egress{
+		Rules:      make([]api.Rule, 0, len(s.rules)),
+		Unresolved: []string{},
+		Audit:      s.everyone.Policy.Audit(),
+		File:       e.in.Source.Path,
+		Notes:      d.notes,
+		Proposals:  e.proposals.list(),
+	}
+	if r := e.running.Load(); r != nil {
+		list.Running, list.Topology, list.HoldsAgainst = true, r.Topology.String(), r.Topology.HoldsAgainst()
+	}
+	for _, r := range s.inForce {
+		rule := d.describe(r)
+		list.Rules = append(list.Rules, rule)
+		if rule.State == "unresolved" {
+			list.Unresolved = append(list.Unresolved, r.Name())
+		}
+	}
+	slices.Sort(list.Unresolved)
+	list.Unresolved = slices.Compact(list.Unresolved)
+	for _, r := range s.lapsed {
+		rule := d.describe(r)
+		rule.State, rule.Addresses, rule.Detail = "unavailable", []string{}, "expired at "+rule.Expires.Format(time.RFC3339)
+		list.Rules = append(list.Rules, rule)
+	}
+	return list, nil
+}
+
+// A describer joins rules with one reading of the enforcer's state.
+type describer struct {
+	e       *Egress
+	s       *snapshot
+	running bool
+	status  map[[2]string]enforce.RuleStatus // by client and id
+	notes   []string
+}
+
+func (e *Egress) describer(s *snapshot) describer {
+	d := describer{e: e, s: s, status: map[[2]string]enforce.RuleStatus{}}
+	if r := e.running.Load(); r != nil {
+		status := r.Enforcer.Status()
+		d.running, d.notes = true, status.Notes
+		for _, rule := range status.Rules {
+			d.status[[2]string{rule.Client, rule.ID}] = rule
+		}
+	}
+	return d
+}
+
+func (d describer) describe(r heldRule) api.Rule {
+	rule := api.Rule{
+		ID: r.ID(), Rule: r.String(), Action: string(r.Action()), Addresses: []string{},
+		Source: r.source, Client: r.Client, Rate: r.Options().Rate.String(), Expires: r.Options().Expires,
+	}
+	clients := []string{r.Client}
+	if r.Client == "" {
+		clients[0] = d.s.everyone.Name
+		for _, c := range d.s.clients {
+			clients = append(clients, c.Name)
+		}
+	}
+	rule.State, rule.Detail = d.state(clients[0], r.Rule.Rule)
+	for _, client := range clients {
+		status := d.status[[2]string{client, rule.ID}]
+		for _, addr := range status.Addresses {
+			rule.Addresses = append(rule.Addresses, addr.String())
+		}
+		rule.Hits += status.Hits
+		if n, ok := d.e.hits.Load(hitKey{client, rule.Rule, r.Action() == egress.Deny}); ok {
+			rule.Hits += n.(*atomic.Uint64).Load()
+		}
+	}
+	slices.Sort(rule.Addresses)
+	rule.Addresses = slices.Compact(rule.Addresses)
+	return rule
+}
+
+func (d describer) state(client string, r *egress.Rule) (state, detail string) {
+	if status, ok := d.status[[2]string{client, r.ID()}]; ok {
+		return status.State, status.Detail
+	}
+	switch {
+	case r.Action() == egress.Deny:
+		return "deny", ""
+	case !r.Direct():
+		return "proxied", ""
+	case !d.running:
+		return "unavailable", "no gateway is running"
+	case strings.HasPrefix(r.String(), "udp://"), strings.HasPrefix(r.String(), "icmp://"):
+		return "unavailable", "this client is known by its password, and the proxy port carries only TCP; give it sources"
+	}
+	return "relayed", ""
+}
+
+// difference describes what changed between two snapshots, and warns of new rules that allow nothing.
+func (e *Egress) difference(kind string, old, next *snapshot) api.Change {
+	change := api.Change{Time: time.Now(), Kind: kind}
+	d := e.describer(next)
+	before := make(map[string]heldRule, len(old.inForce))
+	for _, r := range old.inForce {
+		before[r.Key()] = r
+	}
+	for _, r := range next.inForce {
+		was, existed := before[r.Key()]
+		delete(before, r.Key())
+		if existed && (kind != "add" || was.source == r.source) && reflect.DeepEqual(was.Options(), r.Options()) {
+			continue
+		}
+		rule := d.describe(r)
+		change.Added = append(change.Added, rule)
+		if kind == "add" && d.running && (rule.State == "unresolved" || rule.State == "unavailable") {
+			change.Warnings = append(change.Warnings, fmt.Sprintf("%s is inert for now (%s): %s", rule.Rule, rule.State, rule.Detail))
+		}
+	}
+	for _, r := range old.inForce {
+		if _, gone := before[r.Key()]; gone {
+			change.Removed = append(change.Removed, d.describe(r))
+		}
+	}
+	return change
+}
+
+// record adds a change to the history, if a gateway is running. The caller holds e.mu.
+func (e *Egress) record(ctx context.Context, change api.Change) {
+	r := e.running.Load()
+	if r == nil {
+		return
+	}
+	if added, removed := len(change.Added), len(change.Removed); added+removed > maxChanges {
+		change.Added, change.Removed = nil, nil
+		change.Warnings = []string{fmt.Sprintf("%d rules added and %d removed: too many to list", added, removed)}
+	}
+	e.changes = append(e.changes[max(0, len(e.changes)+1-maxChanges):], change)
+	if err := r.Journal.Put(context.WithoutCancel(ctx), changesKey, e.changes); err != nil {
+		e.in.Logger.Warn("cannot save the history of the policy", "error", err)
+	}
+	e.SaveState(ctx)
+}
+
+// SaveState writes the rules' states beside the records, where they outlive the gateway.
+func (e *Egress) SaveState(ctx context.Context) {
+	list, _ := e.List(ctx)
+	if err := e.running.Load().Journal.Put(context.WithoutCancel(ctx), egressKey, list); err != nil {
+		e.in.Logger.Warn("cannot save the state of the policy", "error", err)
+	}
+}
