@@ -1,0 +1,103 @@
+package gateway
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/http"
+	"os"
+
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/config"
+	"github.com/outlatch/outlatch/mitm"
+)
+
+// configureProxy turns [proxy] into the proxy's settings, reading the certificates that it names.
+func (g *Gateway) configureProxy() (err error) {
+	p := g.file.Proxy
+	g.proxyConf = mitm.Config{
+		Upstream: p.Upstream.URL,
+		Logger:   g.options.Logger,
+		Limits: mitm.Limits{
+			HeadSize:    int(p.MaxHeadSize.Bytes),
+			Connections: int(p.MaxConnections),
+			StoredBody:  int(g.file.Store.MaxBody.Bytes),
+			Idle:        p.IdleTimeout.Duration,
+			Drain:       p.DrainTimeout.Duration,
+		},
+	}
+	if p.CACert != "" {
+		if g.proxyConf.CA, err = loadCA(p.CACert, p.CAKey); err != nil {
+			return api.Invalidf("%s: proxy.ca_cert and ca_key: %v", g.file.Path, err)
+		}
+	}
+	if g.proxyConf.Roots, err = loadRoots(p.ExtraCAs); err != nil {
+		return api.Invalidf("%s: proxy.extra_cas: %v", g.file.Path, err)
+	}
+	for _, c := range p.ClientCertificates {
+		loaded := mitm.ClientCertificate{Hosts: config.HostPatterns(c.Hosts)}
+		if loaded.Certificate, err = tls.LoadX509KeyPair(c.Cert, c.Key); err != nil {
+			return api.Invalidf("%s: the client certificate %s: %v", g.file.Path, c.Cert, err)
+		}
+		g.proxyConf.ClientCertificates = append(g.proxyConf.ClientCertificates, loaded)
+	}
+	return nil
+}
+
+func loadCA(certFile, keyFile string) (*mitm.CA, error) {
+	cert, certErr := os.ReadFile(certFile)
+	key, keyErr := os.ReadFile(keyFile)
+	if err := errors.Join(certErr, keyErr); err != nil {
+		return nil, err
+	}
+	return mitm.LoadCA(cert, key)
+}
+
+// loadRoots returns the system's roots with those in files, or nil, which means the same, if there are none.
+func loadRoots(files []string) (*x509.CertPool, error) {
+	if len(files) == 0 {
+		return nil, nil
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	for _, file := range files {
+		pem, err := os.ReadFile(file)
+		if err != nil {
+			return nil, err
+		}
+		if cert, err := x509.ParseCertificate(pem); err == nil {
+			roots.AddCert(cert)
+		} else if !roots.AppendCertsFromPEM(pem) {
+			return nil, errors.New(file + " holds no certificate, as PEM or DER")
+		}
+	}
+	return roots, nil
+}
+
+// localPages answers those who ask the proxy port for a page of its own.
+func localPages(ca *mitm.CA) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/ca.crt" {
+			w.Header().Set("X-Outlatch-Error", "protocol")
+			http.Error(w, "outlatch: this is the gateway's proxy port. Use it as an HTTP or SOCKS5 proxy; its CA is at /ca.crt.", http.StatusBadRequest)
+			return
+		}
+		w.Header().Set("Content-Type", "application/x-pem-file")
+		_, _ = w.Write(ca.PEM())
+	})
+}
+
+func (g *Gateway) configureAdmin() error {
+	a := g.file.Admin
+	if a.TLSCert == "" || !g.addresses.admin.On() {
+		return nil
+	}
+	cert, err := tls.LoadX509KeyPair(a.TLSCert, a.TLSKey)
+	if err != nil {
+		return api.Invalidf("%s: admin.tls_cert and tls_key: %v", g.file.Path, err)
+	}
+	g.adminTLS = &tls.Config{Certificates: []tls.Certificate{cert}}
+	return nil
+}

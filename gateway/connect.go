@@ -1,0 +1,103 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+
+	"github.com/outlatch/outlatch/egress/enforce"
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/control"
+	"github.com/outlatch/outlatch/gateway/internal/httpapi"
+	"github.com/outlatch/outlatch/gateway/internal/store"
+)
+
+// inProcessURL is the base for transports that ignore the host.
+const inProcessURL = "http://outlatch"
+
+type closerFunc func() error
+
+func (f closerFunc) Close() error { return f() }
+
+// Connect returns a client for a data folder: of the gateway that runs in it,
+// or else of the records and the last policy that one left there.
+func Connect(dir string) (*api.Client, io.Closer, error) {
+	if Running(dir) {
+		transport := controlTransport(dir)
+		return api.NewClient(inProcessURL, "", transport), closerFunc(func() error { transport.CloseIdleConnections(); return nil }), nil
+	}
+	handler, closer, err := openFinished(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	return api.NewClient(inProcessURL, "", httpapi.InProcess(handler)), closer, nil
+}
+
+func controlTransport(dir string) *http.Transport {
+	return &http.Transport{
+		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return DialControl(ctx, dir) },
+		MaxIdleConnsPerHost: 16,
+	}
+}
+
+func openRecords(dir string) (*store.Store, error) {
+	s, err := store.OpenFinished(dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if _, statErr := os.Stat(dir); statErr != nil {
+			return nil, fmt.Errorf("there is no data folder %s; check --data", dir)
+		}
+		return nil, fmt.Errorf("no gateway has left records in %s; check --data", dir)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("%w; run this as the user who owns the data folder", err)
+	}
+	return s, err
+}
+
+func openFinished(dir string) (http.Handler, io.Closer, error) {
+	s, err := openRecords(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	traffic := control.NewTraffic(s, nil)
+	policy, err := control.NewFinishedEgress(context.Background(), s, traffic)
+	if err != nil {
+		return nil, nil, errors.Join(err, s.Close())
+	}
+	return httpapi.New(traffic, policy), s, nil
+}
+
+// Offline returns a client for the policy that the options describe, with no
+// gateway: it lists and checks the rules, and its edits change the config file
+// alone. If DataDir is set, suggestions come from the records there.
+func Offline(o Options) (*api.Client, io.Closer, error) {
+	o.setDefaults()
+	policy, file, err := o.loadPolicy()
+	if err != nil {
+		return nil, nil, err
+	}
+	resolvers, err := o.resolvers(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	idle, err := enforce.New(enforce.Config{Topology: enforce.Explicit, Resolvers: resolvers, Logger: o.Logger})
+	if err != nil {
+		return nil, nil, err
+	}
+	var traffic *control.Traffic
+	closer := io.Closer(closerFunc(func() error { return nil }))
+	if o.DataDir != "" {
+		s, err := openRecords(o.DataDir)
+		if err != nil {
+			return nil, nil, err
+		}
+		traffic, closer = control.NewTraffic(s, nil), s
+	}
+	policy.Use(idle.Dialer(), traffic)
+	return api.NewClient(inProcessURL, "", httpapi.InProcess(httpapi.New(traffic, policy))), closer, nil
+}

@@ -1,0 +1,140 @@
+package gateway
+
+import (
+	"cmp"
+	"encoding"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/config"
+	"github.com/outlatch/outlatch/gateway/internal/control"
+)
+
+// Options configure a [Gateway]. Text is written as for the flag of the same
+// name. Lists add to those of the config file, and other values replace its own.
+// Options can be carried as JSON, without BeforeReady and Logger.
+type Options struct {
+	// Name is on the records of traffic that no [[client]] entry claims. If empty it is "default".
+	Name string
+	// DataDir holds the CA, the records, the control socket and the admin token.
+	DataDir string
+	// SocketDir, if set, holds the control socket instead, for a data folder that cannot.
+	SocketDir string
+
+	Config ConfigFile
+	// WatchConfig reloads the file whenever its content changes.
+	WatchConfig bool
+
+	Rules     []Rule
+	Audit     bool
+	Secrets   []string // NAME@HOST
+	Resolvers []string
+	// Hosts are static hosts that open only to a rule for that very name, such as a container engine's host.
+	Hosts map[string][]netip.Addr
+	// Own are guarded as the gateway's own addresses, beside those of its links.
+	Own []netip.Addr
+
+	// Listen, Admin, Metrics and DNSListen are addresses to listen on, or "off".
+	Listen, Admin, Metrics, DNSListen string
+	// Standalone gives the first three their default on loopback. Otherwise they are off.
+	Standalone bool
+	// AllowFrom lists the addresses and ranges that may use Listen and DNSListen.
+	AllowFrom []string
+
+	Caido     CaidoOptions
+	Telemetry TelemetryOptions
+
+	// BeforeReady, if set, is the last step of the start: readiness waits for it.
+	BeforeReady func(Info) error `json:"-"`
+	Logger      *slog.Logger     `json:"-"`
+}
+
+// A Rule is a rule given outside the config file.
+type Rule struct {
+	Action string // "allow", "deny" or "target"
+	Text   string
+	// From names its origin in errors, such as "--allow".
+	From string
+}
+
+func (o *Options) setDefaults() {
+	o.Name = cmp.Or(o.Name, "default")
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+}
+
+func parseEach[T any, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](flag string, texts ...string) ([]T, error) {
+	values := make([]T, len(texts))
+	for i, text := range texts {
+		if err := P(&values[i]).UnmarshalText([]byte(text)); err != nil {
+			return nil, api.Invalidf("%s: %v", flag, err)
+		}
+	}
+	return values, nil
+}
+
+// loadPolicy reads the config file and joins it with the options.
+func (o *Options) loadPolicy() (*control.Egress, *config.File, error) {
+	source := o.Config.source()
+	in := control.Inputs{
+		Name: o.Name, Source: source, Watch: o.WatchConfig && source.Path != "",
+		Audit: o.Audit, Hosts: o.Hosts, Own: o.Own, Logger: o.Logger,
+	}
+	for _, given := range o.Rules {
+		rule, err := egress.ParseRule(egress.Action(given.Action), given.Text)
+		if err != nil {
+			return nil, nil, api.Invalidf("%s: %v", cmp.Or(given.From, given.Action), err)
+		}
+		in.Rules = append(in.Rules, config.Rule{Rule: rule})
+	}
+	var err error
+	if in.Secrets, err = o.secrets(); err != nil {
+		return nil, nil, err
+	}
+	allowFrom, err := parseEach[config.Prefix]("--allow-from", o.AllowFrom...)
+	if err != nil {
+		return nil, nil, err
+	}
+	in.AllowFrom = config.Prefixes(allowFrom)
+
+	file, err := source.Load()
+	if err != nil {
+		return nil, nil, api.Invalidf("%v", err)
+	}
+	policy, err := control.NewEgress(in, file)
+	return policy, file, err
+}
+
+// secrets parses the flags, joining those that name one secret.
+func (o *Options) secrets() ([]config.Secret, error) {
+	var secrets []config.Secret
+	for _, text := range o.Secrets {
+		secret, err := config.ParseSecret(text)
+		if err != nil {
+			return nil, api.Invalidf("--secret: %v", err)
+		}
+		if i := slices.IndexFunc(secrets, func(s config.Secret) bool { return s.Name == secret.Name }); i >= 0 {
+			secrets[i].Hosts = append(secrets[i].Hosts, secret.Hosts...)
+		} else {
+			secrets = append(secrets, secret)
+		}
+	}
+	return secrets, nil
+}
+
+func (o *Options) resolvers(file *config.File) ([]netip.AddrPort, error) {
+	given, err := parseEach[config.ResolverAddr]("--resolver", o.Resolvers...)
+	if len(given) == 0 {
+		given = file.DNS.Resolvers
+	}
+	var resolvers []netip.AddrPort
+	for _, r := range given {
+		resolvers = append(resolvers, r.AddrPort)
+	}
+	return resolvers, err
+}

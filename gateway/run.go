@@ -1,0 +1,197 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/egress/enforce"
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/control"
+	"github.com/outlatch/outlatch/gateway/internal/httpapi"
+	"github.com/outlatch/outlatch/gateway/internal/store"
+	"github.com/outlatch/outlatch/mitm"
+)
+
+// Run serves the link until ctx ends or a part fails. It then drains traffic
+// for a bounded time, undoes what it did to the host and flushes the records.
+func (g *Gateway) Run(ctx context.Context, link Link) (err error) {
+	folder, err := claim(g.options.DataDir)
+	if err != nil {
+		return err
+	}
+	defer folder.release()
+	listeners, err := g.addresses.listen(cmp.Or(g.options.SocketDir, folder.dir))
+	if err != nil {
+		return err
+	}
+	defer listeners.close()
+	limits := g.file.Store
+	g.store, err = store.Open(folder.dir, store.Options{Quota: limits.Quota.Bytes, MaxAge: limits.MaxAge.Duration, Logger: g.options.Logger})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, g.store.Close()) }()
+
+	conf := link.enforceConfig()
+	if err := g.assemble(folder, conf, listeners); err != nil {
+		return err
+	}
+	parts := newCrew(ctx)
+	err = g.serve(parts, folder, conf.Topology, listeners)
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	return errors.Join(err, parts.stop())
+}
+
+// assemble makes the parts and connects them.
+func (g *Gateway) assemble(folder *dataFolder, conf enforce.Config, l *listeners) (err error) {
+	conf.Resolvers, conf.Logger = g.resolvers, g.options.Logger
+	conf.NoHold = g.proxyConf.Upstream != nil
+	conf.Exposed, conf.Hidden = boundTo(l.proxy), boundTo(l.admin)
+	conf.Record, conf.Lost = g.recordEvent, g.store.Lost
+	if g.addresses.dns.On() {
+		conf.DNSListen = g.addresses.dns.String()
+	}
+	if g.enforcer, err = enforce.New(conf); err != nil {
+		return err
+	}
+	dialer := g.enforcer.Dialer()
+	dialer.Timeout = g.file.Proxy.ConnectTimeout.Duration
+	g.traffic = control.NewTraffic(g.store, g.replay)
+	g.policy.Use(dialer, g.traffic)
+
+	p := &g.proxyConf
+	p.Dialer, p.Identify, p.Names, p.Record = dialer, g.policy.Identify, g.enforcer.Names, g.recordExchange
+	if g.file.Store.OnFull == "refuse" {
+		p.Admit = g.admit
+	}
+	if p.CA == nil {
+		if p.CA, err = folder.ca(); err != nil {
+			return err
+		}
+	}
+	p.Local = localPages(p.CA)
+	if err := g.wireCaido(); err != nil {
+		return err
+	}
+	if g.proxy, err = mitm.New(*p); err != nil {
+		return err
+	}
+	return g.wireTelemetry()
+}
+
+// serve starts the parts and waits. They stop in the reverse order: traffic
+// drains while DNS and the rules still stand, and the store outlasts all that writes to it.
+func (g *Gateway) serve(parts *crew, folder *dataFolder, topology enforce.Topology, l *listeners) error {
+	token, err := folder.token()
+	if err != nil {
+		return err
+	}
+	handler := lazily(func() http.Handler { return httpapi.New(g.traffic, g.policy) })
+	g.client = api.NewClient(inProcessURL, "", httpapi.InProcess(handler))
+
+	parts.start(g.serveHTTP(l.metrics, g.metricsHandler(), nil))
+	parts.start(g.serveHTTP(l.control, g.whenReady(parts, handler), nil))
+	parts.start(g.serveHTTP(l.admin, httpapi.Admin(g.whenReady(parts, handler), token, g.file.Admin.Hosts), g.adminTLS))
+	parts.start(g.runCaido)
+	parts.start(g.runExport)
+	parts.start(g.store.Run)
+
+	err = g.policy.Start(parts.ctx, control.Running{
+		Topology: topology, Enforcer: g.enforcer, Journal: g.store,
+		Listeners: boundTo(l.proxy, l.admin, l.metrics),
+		Changed:   g.proxy.Recheck, Reloaded: g.observeReload,
+	})
+	if err != nil {
+		return err
+	}
+	parts.start(g.enforcer.Run)
+	parts.start(g.policy.Run)
+	parts.start(accept(g.enforcer.Listener(), g.proxy.ServeTransparent), accept(l.proxy, g.proxy.ServeExplicit))
+
+	g.info = g.describe(topology, l, token)
+	if err := folder.publish(g.info); err != nil {
+		return err
+	}
+	if before := g.options.BeforeReady; before != nil {
+		if err := before(g.info); err != nil {
+			return err
+		}
+	}
+	g.serving.Store(true)
+	defer g.serving.Store(false)
+	close(g.ready)
+	<-parts.ctx.Done()
+	return nil
+}
+
+func accept(ln net.Listener, serve func(context.Context, net.Listener) error) part {
+	if ln == nil {
+		return nil
+	}
+	return func(ctx context.Context) error { return serve(ctx, ln) }
+}
+
+// lazily builds a handler at its first request, which keeps the API's schemas out of the start-up time.
+func lazily(build func() http.Handler) http.Handler {
+	handler := sync.OnceValue(build)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handler().ServeHTTP(w, r) })
+}
+
+// whenReady makes a request that comes during the start wait for its end.
+func (g *Gateway) whenReady(parts *crew, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-g.ready:
+		case <-parts.ctx.Done():
+			select {
+			case <-g.ready:
+			default:
+				http.Error(w, "the gateway did not start", http.StatusServiceUnavailable)
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (g *Gateway) recordExchange(x *mitm.Exchange) {
+	g.policy.Count(&x.Event)
+	g.observe(x)
+	g.store.Add(x)
+}
+
+func (g *Gateway) recordEvent(e egress.Event) {
+	g.policy.Count(&e)
+	g.observeEvent(e)
+	g.store.AddEvent(e)
+}
+
+func (g *Gateway) replay(ctx context.Context, sandbox string, origin mitm.Origin, raw []byte) (*mitm.Exchange, error) {
+	client, err := g.policy.Client(sandbox)
+	if err != nil {
+		return nil, err
+	}
+	x := g.proxy.Replay(ctx, client, origin, raw)
+	g.policy.Count(&x.Event)
+	g.observe(x)
+	return x, nil
+}
+
+var errStoreFull = errors.New(`the records cannot be written, and the store is set to on_full = "refuse"; free some disk space`)
+
+func (g *Gateway) admit() error {
+	if g.store.Full() {
+		return errStoreFull
+	}
+	return nil
+}
+
+// Reload reads the config file again and logs the outcome. The gateway must be ready.
+func (g *Gateway) Reload(ctx context.Context) { g.policy.ReloadAndLog(ctx) }

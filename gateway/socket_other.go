@@ -1,0 +1,8 @@
+//go:build !linux
+
+package gateway
+
+import "syscall"
+
+// privateSocket does nothing here, where a socket has no mode until it is bound.
+func privateSocket(string, string, syscall.RawConn) error { return nil }
