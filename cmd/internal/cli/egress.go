@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outlatch/outlatch/gateway"
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+func (a *app) egressCommand() *cobra.Command {
+	return group("egress", "Show, check and change the policy",
+		a.egressListCommand(), a.addCommand(), a.removeCommand(), a.checkCommand(), a.suggestCommand(),
+		a.approveCommand(), a.rejectCommand(), a.reloadCommand(), a.trustCommand())
+}
+
+// A policyOpener returns a client for the policy that a command is about.
+type policyOpener func(context.Context) (*api.Client, io.Closer, error)
+
+// policyCommand completes cmd: it calls do with a client, and prints the result as JSON or with show.
+func policyCommand[T any](a *app, cmd *cobra.Command, open policyOpener, do func(context.Context, *api.Client, []string) (T, error), show func(T) error) *cobra.Command {
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, closer, err := open(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer closer.Close()
+		result, err := do(cmd.Context(), client, args)
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return a.printJSON(result)
+		}
+		return show(result)
+	}
+	return cmd
+}
+
+// runningPolicy opens the running gateway, for commands that mean nothing without one.
+func (a *app) runningPolicy(context.Context) (*api.Client, io.Closer, error) {
+	if dir := a.runningDir(); dir != "" {
+		return gateway.Connect(dir)
+	}
+	return nil, nil, errNotRunning
+}
+
+var errNotRunning = errors.New("no gateway is running for this workspace; if one runs elsewhere, name its folder with --data")
+
+// offlinePolicy opens the policy that a gateway started now with these flags would have.
+func (a *app) offlinePolicy(ctx context.Context, flags *gatewayFlags) (*api.Client, io.Closer, error) {
+	options, err := a.options(ctx, flags)
+	if err != nil {
+		return nil, nil, err
+	}
+	return gateway.Offline(options)
+}
+
+// listedPolicy opens the running gateway, else the config file, else the last policy of a finished gateway.
+func (a *app) listedPolicy(ctx context.Context) (*api.Client, io.Closer, error) {
+	if dir := a.runningDir(); dir != "" {
+		return gateway.Connect(dir)
+	}
+	if file, _ := a.configFile(); a.config == "" && (a.data != "" || file.Path == "" && knownFolders() != nil) {
+		return a.connect()
+	}
+	return a.offlinePolicy(ctx, &gatewayFlags{})
+}
+
+func (a *app) egressListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the rules, each with its true state", Args: cobra.NoArgs}
+	list := func(ctx context.Context, c *api.Client, _ []string) (api.Egress, error) { return c.Egress(ctx) }
+	return policyCommand(a, cmd, a.listedPolicy, list, a.showPolicy)
+}
+
+func (a *app) showPolicy(policy api.Egress) error {
+	switch {
+	case policy.Running:
+		a.log.Info(policy.Topology + " mode; it holds against " + policy.HoldsAgainst)
+	case policy.Topology != "":
+		a.log.Info("this gateway has ended; these are its rules as they last stood")
+	case policy.File != "":
+		a.log.Info("no gateway is running; these are the rules of " + policy.File)
+	}
+	switch {
+	case policy.Audit:
+		a.log.Info("audit mode: what no rule matches is allowed and marked")
+	case len(policy.Rules) == 0:
+		a.log.Info("there are no rules, so everything is denied; add one with `outlatch egress add RULE`")
+	}
+	for _, note := range policy.Notes {
+		a.log.Warn(note)
+	}
+	var rows [][]string
+	for _, r := range policy.Rules {
+		rows = append(rows, []string{r.ID, r.Action, r.Rule, r.State, strconv.FormatUint(r.Hits, 10), ruleDetails(r)})
+	}
+	if rows != nil {
+		rows = append([][]string{{"ID", "ACTION", "RULE", "STATE", "HITS", "DETAILS"}}, rows...)
+	}
+	if err := printTable(a.stdout, rows); err != nil {
+		return err
+	}
+	return a.showProposals(policy.Proposals)
+}
+
+const shownAddresses = 3
+
+func ruleDetails(r api.Rule) string {
+	addresses := r.Addresses
+	if more := len(addresses) - shownAddresses; more > 0 {
+		addresses = append(addresses[:shownAddresses:shownAddresses], fmt.Sprintf("and %d more", more))
+	}
+	var expires string
+	if time.Now().Before(r.Expires) {
+		expires = r.Expires.Local().Format(time.DateTime)
+	}
+	return labelled("client ", r.Client, "", strings.Join(addresses, " "), "rate ", r.Rate, "expires ", expires, "", r.Detail)
+}
+
+// labelled joins pairs of label and value, leaving out those with no value.
+func labelled(pairs ...string) string {
+	var parts []string
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			parts = append(parts, pairs[i]+pairs[i+1])
+		}
+	}
+	return strings.Join(parts, "; ")
+}
+
+func (a *app) showProposals(proposals []api.Proposal) error {
+	rows := [][]string{{"PROPOSAL", "ACTION", "RULE", "OPTIONS", "REASON"}}
+	for _, p := range proposals {
+		if r := p.Rule; p.Status == "pending" {
+			private := map[bool]string{true: "may reach private addresses"}[r.Private]
+			rows = append(rows, []string{p.ID, cmp.Or(r.Action, "allow"), r.Rule, labelled("client ", r.Client, "", private, "rate ", r.Rate, "expires ", r.Expires), r.Reason})
+		}
+	}
+	if len(rows) == 1 {
+		return nil
+	}
+	fmt.Fprintln(a.stdout)
+	err := printTable(a.stdout, rows)
+	a.log.Info("settle a proposal with `outlatch egress approve ID` or `reject ID`")
+	return err
+}

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"os/user"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outlatch/outlatch/gateway"
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+// The state folder holds:
+//
+//	serve/                  the data folder of `serve`
+//	runs/RUN/               one for each `run`; the names sort by time
+//	workspaces/HASH/RUN/    empty, to list the runs of a workspace
+//	trusted/                the config files that the user has accepted
+
+// stateDir returns the state folder of the user who called, through sudo or not, or "" if they have no home.
+func stateDir() string {
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "outlatch")
+	}
+	if dir := os.Getenv("LOCALAPPDATA"); runtime.GOOS == "windows" && dir != "" {
+		return filepath.Join(dir, "outlatch")
+	}
+	home, _ := os.UserHomeDir()
+	if uid := os.Getenv("SUDO_UID"); uid != "" && os.Geteuid() == 0 {
+		if dir := os.Getenv("SUDO_HOME"); dir != "" {
+			home = dir
+		} else if u, err := user.LookupId(uid); err == nil && isDir(u.HomeDir) {
+			home = u.HomeDir
+		}
+	}
+	if !isDir(home) {
+		return ""
+	}
+	return filepath.Join(home, ".local", "state", "outlatch")
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+var (
+	errNoState   = errors.New("you have no home folder to keep records in; name one with --data, or set XDG_STATE_HOME")
+	errNoGateway = errors.New("no gateway has run in this folder or above it; start one with `outlatch run` or `serve`, or name its folder with --data")
+)
+
+// serveDir returns the data folder of a standalone gateway.
+func (a *app) serveDir() (string, error) {
+	if a.data != "" {
+		return filepath.Abs(a.data)
+	}
+	state := stateDir()
+	if state == "" {
+		return "", errNoState
+	}
+	return filepath.Join(state, "serve"), nil
+}
+
+// newRunDir names the data folder of a new run. It makes nothing.
+func (a *app) newRunDir() (string, error) {
+	if a.data != "" {
+		return filepath.Abs(a.data)
+	}
+	state := stateDir()
+	if state == "" {
+		return "", errNoState
+	}
+	name := time.Now().UTC().Format("20060102-150405.000-") + strings.ToLower(rand.Text()[:4])
+	return filepath.Join(state, "runs", name), nil
+}
+
+// listRun makes a run's default data folder the newest of the given workspaces.
+func listRun(dataDir string, workspaces ...string) error {
+	state := stateDir()
+	if state == "" || filepath.Dir(dataDir) != filepath.Join(state, "runs") {
+		return nil
+	}
+	for _, workspace := range workspaces {
+		if err := gateway.MakeFolder(filepath.Join(workspaceIndex(state, workspace), filepath.Base(dataDir))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func workspaceIndex(state, workspace string) string {
+	if real, err := filepath.EvalSymlinks(workspace); err == nil {
+		workspace = real
+	}
+	sum := sha256.Sum256([]byte(workspace))
+	return filepath.Join(state, "workspaces", hex.EncodeToString(sum[:12]))
+}
+
+// A knownFolder is a data folder in which a gateway has been ready.
+type knownFolder struct {
+	dir string
+	gateway.Info
+}
+
+// knownFolders returns the runs of the nearest workspace that has any, and the folder of `serve`, the newest first.
+func knownFolders() []knownFolder {
+	state := stateDir()
+	if state == "" {
+		return nil
+	}
+	var known []knownFolder
+	add := func(dir string) {
+		if info, err := gateway.ReadInfo(dir); err == nil {
+			known = append(known, knownFolder{dir, info})
+		}
+	}
+	for dir, _ := os.Getwd(); known == nil; dir = filepath.Dir(dir) {
+		runs, _ := os.ReadDir(workspaceIndex(state, dir))
+		for _, run := range runs {
+			add(filepath.Join(state, "runs", run.Name()))
+		}
+		if dir == filepath.Dir(dir) {
+			break
+		}
+	}
+	add(filepath.Join(state, "serve"))
+	slices.SortFunc(known, func(a, b knownFolder) int { return b.Started.Compare(a.Started) })
+	return known
+}
+
+// dataDir returns the folder that --data names, or else this workspace's newest.
+func (a *app) dataDir() (string, error) {
+	if a.data != "" {
+		return filepath.Abs(a.data)
+	}
+	if known := knownFolders(); known != nil {
+		return known[0].dir, nil
+	}
+	return "", errNoGateway
+}
+
+// runningDir returns the folder of the running gateway that the flags mean, or "".
+// One that follows another file than --config is not meant.
+func (a *app) runningDir() string {
+	if a.data != "" {
+		if gateway.Running(a.data) {
+			return a.data
+		}
+		return ""
+	}
+	named, _ := filepath.Abs(a.config)
+	for _, f := range knownFolders() {
+		if (a.config == "" || f.ConfigFile == named) && gateway.Running(f.dir) {
+			return f.dir
+		}
+	}
+	return ""
+}
+
+// connect returns a client for the records of [app.dataDir].
+func (a *app) connect() (*api.Client, io.Closer, error) {
+	dir, err := a.dataDir()
+	if err != nil {
+		return nil, nil, err
+	}
+	return gateway.Connect(dir)
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outlatch/outlatch/gateway"
+	"github.com/outlatch/outlatch/sandbox"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	flags := gatewayFlags{Options: gateway.Options{Standalone: true}}
+	var link gateway.Link
+	var trustDir string
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a standalone gateway",
+		Long: `Run a standalone gateway.
+
+Alone it is an HTTP and SOCKS5 proxy, and confines only clients that have no other
+way out. With --interface or --sidecar it enforces the policy in the kernel.
+SIGHUP reloads the config file; SIGTERM drains and stops.`,
+		Example: `  outlatch serve --allow api.example.com
+  outlatch serve --interface br0 --config /etc/outlatch/outlatch.toml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			options, err := a.options(cmd.Context(), &flags)
+			if err != nil {
+				return err
+			}
+			if options.DataDir, err = a.serveDir(); err != nil {
+				return err
+			}
+			if trustDir != "" {
+				options.BeforeReady = func(info gateway.Info) error { return sandbox.WriteTrust(trustDir, []byte(info.CA)) }
+			}
+			return a.serve(cmd.Context(), options, link)
+		},
+	}
+	f := cmd.Flags()
+	flags.add(f)
+	f.StringVar(&flags.Name, "name", "", "`name` on the records of traffic that no [[client]] entry claims (default \"default\")")
+	f.StringVar(&link.Interface, "interface", "", "route and enforce for the workloads behind this `link`")
+	f.BoolVar(&link.Sidecar, "sidecar", false, "enforce on this network namespace, as in a pod")
+	f.StringVar(&flags.DNSListen, "dns-listen", "", "`address` on which to serve DNS under the policy")
+	f.BoolVar(&flags.WatchConfig, "watch", false, "reload the config file when it changes")
+	f.StringVar(&trustDir, "trust-dir", "", "before it is ready, write the CA certificate and bundles of it, never the key, to this `folder`")
+	cmd.MarkFlagsMutuallyExclusive("interface", "sidecar")
+	return cmd
+}
+
+func (a *app) serve(ctx context.Context, options gateway.Options, link gateway.Link) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	g, err := gateway.New(options)
+	if err != nil {
+		return err
+	}
+	running, err := startGateway(ctx, g, link)
+	if err != nil {
+		return ignoreCancel(ctx, err)
+	}
+	a.announce(g.Info(), options.DataDir)
+	a.notifyReady()
+	for {
+		select {
+		case <-hangups:
+			g.Reload(ctx)
+		case <-ctx.Done():
+			return running.stop()
+		case <-running.done:
+			return running.stop()
+		}
+	}
+}
+
+// ignoreCancel drops the error of work that a signal cut short.
+func ignoreCancel(ctx context.Context, err error) error {
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+// logIsShared reports whether the log goes to the journal or a cluster, where more people read it than may administer the gateway.
+func logIsShared() bool {
+	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" || os.Getenv("JOURNAL_STREAM") != "" && !isTerminal(os.Stderr)
+}
+
+func (a *app) announce(info gateway.Info, dataDir string) {
+	a.log.Info(info.Topology + " mode; it holds against " + info.HoldsAgainst)
+	if info.Audit {
+		a.log.Warn("audit mode: what no rule matches is allowed and marked; deny rules and the address guard still hold")
+	}
+	if address, _, ok := strings.Cut(info.Console, "#"); ok && logIsShared() {
+		info.Console = address + " (the token is in " + filepath.Join(dataDir, "token") + ")"
+	}
+	for _, line := range [][2]string{
+		{"config", info.ConfigFile}, {"data", dataDir},
+		{"proxy (HTTP, SOCKS5)", info.Proxy}, {"metrics", info.Metrics}, {"console", info.Console},
+	} {
+		if line[1] != "" {
+			a.log.Info(line[0] + ": " + line[1])
+		}
+	}
+	a.log.Info("ready")
+}
