@@ -68,6 +68,15 @@ func (ca *CA) IssueFiles(hosts ...string) (certFile, keyFile string) {
 	return l.WriteFile(base+".crt", encodePEM("CERTIFICATE", cert.Leaf.Raw)), l.WriteFile(base+".key", encodePEM("PRIVATE KEY", key))
 }
 
+// KeyFile writes the authority's own key as PEM, for a proxy that is to sign with it.
+func (ca *CA) KeyFile() string {
+	l := ca.lab
+	l.t.Helper()
+	key, err := x509.MarshalPKCS8PrivateKey(ca.root.PrivateKey)
+	l.check(err)
+	return l.WriteFile(ca.File+".key", encodePEM("PRIVATE KEY", key))
+}
+
 func (ca *CA) sign(template *x509.Certificate) tls.Certificate {
 	ca.lab.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

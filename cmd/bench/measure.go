@@ -1,0 +1,190 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outlatch/outlatch/cmd/internal/lab"
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+// timed runs a closed-loop job and fills in its rate, latency and cost.
+func (r *rig) timed(j job) (s sample, o outcome, err error) {
+	j.Duration = r.duration
+	defer r.profileCPU(j.Duration)()
+	before := r.cpuTime()
+	if o, err = r.load(j); err != nil {
+		return s, o, err
+	}
+	s[value], s[p99] = o.Rate, milliseconds(o.P99)
+	s[cpu] = float64((r.cpuTime() - before).Microseconds()) / float64(o.Requests)
+	return s, o, nil
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+func requests(j job) func(*rig) (sample, error) {
+	return func(r *rig) (sample, error) {
+		if err := errors.Join(r.startNginx(0), r.start()); err != nil {
+			return sample{}, err
+		}
+		s, o, err := r.timed(j)
+		if err != nil {
+			return s, err
+		}
+		err = r.finish(&s, recorded(o.Requests))
+		return s, err
+	}
+}
+
+func bulk(kind string) func(*rig) (sample, error) {
+	return func(r *rig) (s sample, err error) {
+		size := r.shrunk(1 << 30)
+		if kind == "upload" {
+			// nginx would either answer before it has read the body or write it to disk.
+			r.origin.HTTPS(443, http.HandlerFunc(countBody))
+			r.lab.DNS.Set(originName, r.origin.Addr4)
+		} else {
+			err = r.startNginx(size)
+		}
+		if err := errors.Join(err, r.start()); err != nil {
+			return s, err
+		}
+		profiled := r.profileCPU(2 * time.Second)
+		o, err := r.load(job{Kind: kind, Size: size})
+		if profiled(); err != nil {
+			return s, err
+		}
+		s[value] = o.Rate
+		err = r.finish(&s, recorded(1))
+		return s, err
+	}
+}
+
+func idle(n int) func(*rig) (sample, error) {
+	return func(r *rig) (s sample, err error) {
+		n := r.connections(n)
+		if err := errors.Join(r.startNginx(0), r.start()); err != nil {
+			return s, err
+		}
+		empty := r.memory("VmRSS")
+		clients, err := r.startLoad(job{Kind: "idle", Size: n})
+		if err != nil {
+			return s, err
+		}
+		defer clients.Kill()
+		clients.Await("the connections to open", func() bool { return strings.HasSuffix(clients.Stdout(), "\n") })
+		time.Sleep(min(r.duration, 2*time.Second))
+		s[value] = r.memory("VmRSS")
+		s[perConn] = (s[value] - empty) * 1024 / float64(n)
+		if held := r.descriptors(); held < n {
+			return s, fmt.Errorf("it holds %d descriptors, so not all of %d connections", held, n)
+		}
+		err = r.finish(&s, recorded(n))
+		return s, err
+	}
+}
+
+func startUp(r *rig) (s sample, err error) {
+	if err := r.startNginx(0); err != nil {
+		return s, err
+	}
+	if isOutlatch(r.subject) {
+		r.lab.Binary() // so that the client does not wait through the build
+	}
+	client, err := r.startLoad(job{Kind: "first"})
+	if err != nil {
+		return s, err
+	}
+	client.AwaitOutput(knocking)
+	if err := r.launch(); err != nil {
+		return s, err
+	}
+	r.process.Await("a first request", client.Exited)
+	o, err := outcomeOf(client)
+	if err != nil {
+		return s, err
+	}
+	s[value] = milliseconds(o.Ended.Sub(r.started))
+	err = r.finish(&s, recorded(1))
+	return s, err
+}
+
+func answers(r *rig) (sample, error) {
+	r.lab.DNS.SetTTL("*.names.test", 3600, r.origin.Addr4)
+	if err := r.start("--allow", "*.names.test"); err != nil {
+		return sample{}, err
+	}
+	s, o, err := r.timed(job{Kind: "dns", Workers: 32, Address: hostAddr + ":53", Answer: r.origin.Addr4})
+	if err != nil {
+		return s, err
+	}
+	if asked := len(r.lab.DNS.Queries()); asked > 32*dnsNames {
+		return s, fmt.Errorf("it asked upstream %d times for %d names, so it does not cache", asked, dnsNames)
+	}
+	err = r.finish(&s, func(api.Report) error { return expectCount("queries", r.recordedQueries(), o.Requests) })
+	return s, err
+}
+
+// recordedQueries sums the DNS records, each of which stands for one query or more.
+func (r *rig) recordedQueries() (n int64) {
+	for _, record := range r.data.Traffic() {
+		if record.Kind == "dns" {
+			n += record.Packets
+		}
+	}
+	return n
+}
+
+func scan(r *rig) (s sample, err error) {
+	r.origin.Web(lab.Text("hello")).TCP(22, lab.Banner("hello\n"))
+	target, ports := r.origin.Addr4.String(), fmt.Sprint("1-", r.shrunk(65535))
+	if err := r.start("--target", target); err != nil {
+		return s, err
+	}
+	profiled := r.profileCPU(time.Second)
+	began := time.Now()
+	out := r.workload.Must("nmap", "-sS", "-Pn", "-n", "-p", ports, "-oG", "-", target)
+	s[value] = milliseconds(time.Since(began))
+	profiled()
+	found := regexp.MustCompile(`\d+/(open|filtered)`).FindAllString(out, -1)
+	if !slices.Equal(found, []string{"22/open", "80/open", "443/open"}) || !strings.Contains(out, "Ignored State: closed") {
+		return s, fmt.Errorf("the scan is not true:\n%s", out)
+	}
+	err = r.finish(&s, func(report api.Report) error {
+		for _, d := range report.Destinations {
+			if slices.ContainsFunc(d.Ports, func(p api.PortCoverage) bool { return p.OutOfBand == ports }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("ports %s were scanned, but the records say %+v", ports, report.Destinations)
+	})
+	return s, err
+}
+
+func stream(r *rig) (s sample, err error) {
+	r.origin.TCP(5001, func(conn net.Conn) {
+		// It ends when the reader hangs up.
+		_, _ = io.CopyBuffer(struct{ io.Writer }{conn}, zeros{}, make([]byte, 256<<10))
+	})
+	address := r.origin.Addr4.String() + ":5001"
+	if err := r.start("--allow", "tcp://"+address); err != nil {
+		return s, err
+	}
+	o, err := r.load(job{Kind: "tcp", Address: address, Duration: r.duration})
+	if err != nil {
+		return s, err
+	}
+	s[value] = o.Rate
+	err = r.finish(&s, func(report api.Report) error { return expectCount("streams", min(report.Totals.OutOfBand, 1), 1) })
+	return s, err
+}
