@@ -36,6 +36,7 @@ type job struct {
 	Duration time.Duration
 	Size     int        // of a body, or of the crowd of idle connections
 	Answer   netip.Addr // to expect from DNS
+	Canary   netip.Addr // to try, and be denied
 }
 
 type outcome struct {
@@ -43,6 +44,8 @@ type outcome struct {
 	Rate     float64 // requests or megabytes a second
 	P99      time.Duration
 	Ended    time.Time
+
+	Activities map[string]*tally // of a soak
 }
 
 func runAsLoadIfAsked() {
@@ -101,6 +104,8 @@ func (j job) do() (o outcome, held []net.Conn, err error) {
 		o, err = j.closedLoop(j.lookups)
 	case "tcp":
 		o.Rate, err = megabytesASecond(j.drain)
+	case "soak":
+		o.Activities = web.mixed()
 	default:
 		err = fmt.Errorf("unknown job %q", j.Kind)
 	}

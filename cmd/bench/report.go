@@ -127,7 +127,7 @@ func describeMachine(all results) string {
 	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
 	parts := []string{fmt.Sprintf("%d × %s", runtime.NumCPU(), model), "Linux " + strings.TrimSpace(string(kernel)), runtime.Version()}
 
-	measured := map[string]bool{"nginx": true}
+	measured := map[string]bool{"nginx": all != nil}
 	for key := range all {
 		measured[key.subject] = true
 	}
