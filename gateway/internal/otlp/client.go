@@ -25,6 +25,9 @@ import (
 	"github.com/outlatch/outlatch/gateway/internal/feed"
 )
 
+// HeaderVariables name the environment variables that may hold a collector's credentials.
+var HeaderVariables = [...]string{"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_LOGS_HEADERS"}
+
 // A Client sends to one collector.
 type Client struct {
 	url      string
@@ -36,18 +39,14 @@ type Client struct {
 // New returns a client for the collector at endpoint, to which it adds /v1/logs
 // if there is no path. It takes headers and resource attributes from
 // OpenTelemetry's usual environment variables.
-func New(endpoint, version string, getenv func(string) string) (*Client, error) {
-	u, err := url.Parse(endpoint)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("the OTLP endpoint must be the URL of a collector's HTTP port, such as http://collector.example:4318")
-	}
-	if strings.Trim(u.Path, "/") == "" {
-		u.Path = "/v1/logs"
+func New(endpoint url.URL, version string, getenv func(string) string) (*Client, error) {
+	if strings.Trim(endpoint.Path, "/") == "" {
+		endpoint.Path = "/v1/logs"
 	}
 	// The collector is the operator's and is not reached through a proxy, which could be this gateway.
 	transport := &http.Transport{ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute}
 	c := &Client{
-		url:      u.String(),
+		url:      endpoint.String(),
 		headers:  map[string]string{},
 		resource: map[string]string{"service.name": "outlatch", "service.version": version},
 		http: &http.Client{
@@ -60,8 +59,8 @@ func New(endpoint, version string, getenv func(string) string) (*Client, error) 
 		c.resource["host.name"] = host
 	}
 	if err := errors.Join(
-		readPairs(c.headers, getenv, "OTEL_EXPORTER_OTLP_HEADERS"),
-		readPairs(c.headers, getenv, "OTEL_EXPORTER_OTLP_LOGS_HEADERS"),
+		readPairs(c.headers, getenv, HeaderVariables[0]),
+		readPairs(c.headers, getenv, HeaderVariables[1]),
 		readPairs(c.resource, getenv, "OTEL_RESOURCE_ATTRIBUTES"),
 	); err != nil {
 		return nil, err

@@ -2,10 +2,10 @@ package otlp
 
 import (
 	"compress/gzip"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -35,7 +35,7 @@ func collect(t *testing.T, env map[string]string, handle func(http.ResponseWrite
 		handle(w, r, &request)
 	}))
 	t.Cleanup(server.Close)
-	c, err := New(server.URL, "1.2.3", func(name string) string { return env[name] })
+	c, err := New(url.URL{Scheme: "http", Host: server.Listener.Addr().String()}, "1.2.3", func(name string) string { return env[name] })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -125,10 +125,9 @@ func TestABatchThatIsTooLargeIsSplit(t *testing.T) {
 	}
 }
 
-func TestBadSettingsAreRefusedWithoutShowingSecrets(t *testing.T) {
-	_, noScheme := New("collector:4317", "dev", func(string) string { return "" })
-	_, noKey := New("http://collector.test", "dev", func(string) string { return "hunter2" })
-	if noScheme == nil || noKey == nil || strings.Contains(errors.Join(noScheme, noKey).Error(), "hunter2") {
-		t.Errorf("errors: %v; %v", noScheme, noKey)
+func TestBadHeadersAreRefusedWithoutBeingShown(t *testing.T) {
+	_, err := New(url.URL{}, "dev", func(string) string { return "hunter2" })
+	if err == nil || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("error: %v", err)
 	}
 }
