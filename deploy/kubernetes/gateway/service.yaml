@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: outlatch
+  labels:
+    app.kubernetes.io/name: outlatch
+spec:
+  selector:
+    app.kubernetes.io/name: outlatch
+  ports:
+    - name: proxy
+      port: 48080
+      targetPort: proxy

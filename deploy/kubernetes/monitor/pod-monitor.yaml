@@ -1,0 +1,11 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: outlatch
+spec:
+  selector:
+    matchLabels:
+      outlatch/metrics: "true"
+  podMetricsEndpoints:
+    - port: metrics
+      interval: 15s
