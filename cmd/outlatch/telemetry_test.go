@@ -1,0 +1,105 @@
+//go:build linux
+
+package main
+
+import (
+	"compress/gzip"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	logs "go.opentelemetry.io/proto/otlp/logs/v1"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/outlatch/outlatch/cmd/internal/lab"
+)
+
+func telemetryPage(l *lab.Lab, path string) (int, string) {
+	return l.Get(l.Host.Client(), "http://127.0.0.1:9481"+path)
+}
+
+func telemetryAwait(l *lab.Lab, g *lab.Gateway, lines ...string) {
+	for _, line := range lines {
+		g.Await(line, func() bool {
+			_, page := telemetryPage(l, "/metrics")
+			return strings.Contains(page, "\n"+line+"\n")
+		})
+	}
+}
+
+func TestRecordsReachACollectorOnceDespiteAnOutageAndARestart(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Machine("ok.test").Web(lab.Text("hello"))
+	var up atomic.Bool
+	var mu sync.Mutex
+	var received []string
+	l.Machine("collector.test").HTTPS(4318, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		unzipped, err := gzip.NewReader(r.Body)
+		if !up.Load() || err != nil || r.Header.Get("X-Token") != "open sesame" {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		body, _ := io.ReadAll(unzipped)
+		var data logs.LogsData
+		if err := proto.Unmarshal(body, &data); err != nil {
+			t.Error(err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for _, record := range data.ResourceLogs[0].ScopeLogs[0].LogRecords {
+			received = append(received, record.Body.GetStringValue())
+		}
+	}))
+	host, data := l.Host.WithEnv("OTEL_EXPORTER_OTLP_HEADERS=x-token=open%20sesame"), l.Host.NewData()
+	flags := []string{"--allow", "ok.test", "--otlp", "https://collector.test:4318", "--data", data.Dir}
+
+	up.Store(true)
+	g := host.Serve(flags...)
+	l.Get(g.Client(), "https://ok.test/before")
+	telemetryAwait(l, g, `outlatch_export_sent_total{sink="otlp"} 1`)
+	up.Store(false)
+	l.Get(g.Client(), "http://no.test/during")
+	telemetryAwait(l, g, `outlatch_export_backlog{sink="otlp"} 1`)
+	if r := g.Stop(); r.Code != 0 || !strings.Contains(r.Stderr, "not exported") {
+		t.Errorf("stopping with the collector down: %v", r)
+	}
+
+	up.Store(true)
+	g = host.Serve(flags...)
+	l.Get(g.Client(), "https://ok.test/after")
+	telemetryAwait(l, g, `outlatch_export_sent_total{sink="otlp"} 2`)
+	g.Stop()
+	mu.Lock()
+	defer mu.Unlock()
+	want := []string{"allowed http GET https://ok.test/before", "denied http GET http://no.test/during", "allowed http GET https://ok.test/after"}
+	if !slices.Equal(received, want) {
+		t.Errorf("the collector got %q, want %q", received, want)
+	}
+}
+
+func TestMetricsFollowTheKernelDNSAndTheConfig(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Machine("db.test").TCP(5432, lab.Banner("db"))
+	workload := l.Attach("lan0")
+	config := l.WriteFile("gateway.toml", `egress.allow = ["tcp://db.test:5432", "tcp://gone.test:22"]`)
+	g := l.Host.Serve("--interface", "lan0", "--config", config)
+	workload.Must("curl", "-s", "telnet://db.test:5432")
+	l.WriteFile(config, "nonsense")
+	g.Outlatch("egress", "reload")
+	telemetryAwait(l, g,
+		`outlatch_enforcing 1`, `outlatch_egress_rules{state="direct"} 1`, `outlatch_egress_rules{state="unresolved"} 1`,
+		`outlatch_dns_queries_total{verdict="allowed"} 2`, `outlatch_out_of_band_flows_total{protocol="tcp",verdict="allowed"} 1`,
+		`outlatch_config_last_reload_successful 0`, `outlatch_kernel_repairs_total 0`)
+
+	l.Host.Must("nft", "flush", "ruleset")
+	telemetryAwait(l, g, `outlatch_kernel_repairs_total 1`, `outlatch_enforcing 1`)
+	if status, _ := telemetryPage(l, "/debug/pprof/heap"); status != http.StatusNotFound {
+		t.Errorf("profiles are served unasked: %d", status)
+	}
+}
