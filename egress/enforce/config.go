@@ -22,6 +22,8 @@ type Config struct {
 	Resolvers []netip.AddrPort
 	// DNSListen is an optional address on which to answer DNS, beside redirected queries.
 	DNSListen string
+	// DNSAdmit says who may use DNSListen. If nil, anyone who is a client may.
+	DNSAdmit func(src netip.Addr) bool
 
 	// Exposed are TCP listeners of the gateway that a Routed workload may connect to.
 	Exposed []netip.AddrPort

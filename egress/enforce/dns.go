@@ -46,7 +46,8 @@ func (e *Enforcer) serveDNS(ctx context.Context, sockets dnsSockets) error {
 		Resolver: e.resolver,
 		Record:   e.cfg.Record,
 		Client: func(src netip.Addr) (string, *egress.Policy) {
-			if c := e.state.Load().at(src); c != nil {
+			admitted := sockets.redirected || e.cfg.DNSAdmit == nil || e.cfg.DNSAdmit(src)
+			if c := e.state.Load().at(src); admitted && c != nil {
 				return c.Name, c.Policy
 			}
 			return "", nil

@@ -1,18 +1,214 @@
 package enforce
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"runtime"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/outlatch/outlatch/egress/internal/flows"
+	"github.com/outlatch/outlatch/egress/internal/hold"
+	"github.com/outlatch/outlatch/egress/internal/nft"
+	"github.com/outlatch/outlatch/egress/internal/observe"
+	"github.com/outlatch/outlatch/egress/internal/packet"
 )
 
-func attach(e *Enforcer) (kernel, error) {
-	return nil, fmt.Errorf("the %s topology is not built yet on %s: use the explicit proxy or a container", e.cfg.Topology, runtime.GOOS)
+// recheckInterval is how often things that change no table are looked at, such as new interfaces.
+const recheckInterval = 2 * time.Second
+
+// netfilter is the kernel of Linux.
+type netfilter struct {
+	e        *Enforcer
+	conn     *nft.Conn
+	log      *observe.Log
+	queue    *hold.Queue
+	table    *flows.Table
+	latch    *nft.Latch
+	policy   *nft.Policy
+	router   *router // for Routed
+	relay    *relay  // for Rootless
+	recorder *recorder
+
+	notes    []string
+	opened   bool // a policy has been in force
+	epoch    uint32
+	suspect  bool // the last change or repair failed
+	restFrom time.Time
+	recheck  time.Time
 }
 
-func diagnose() []Finding {
-	return []Finding{{
-		Name: "kernel enforcement",
-		Err:  fmt.Errorf("it is not built yet on %s", runtime.GOOS),
-		Fix:  "use 'outlatch serve' as an explicit proxy, or 'outlatch run --image'",
-	}}
+func attach(e *Enforcer) (kernel, error) {
+	k := &netfilter{e: e}
+	k.recorder = newRecorder(k)
+	if err := e.cfg.Enter(k.open); err != nil {
+		return nil, errors.Join(err, k.close())
+	}
+	return k, nil
+}
+
+// open makes every socket that belongs in the workload's network namespace.
+func (k *netfilter) open() (err error) {
+	cfg := &k.e.cfg
+	layout := nft.Layout{Sidecar: cfg.Topology == Sidecar, UID: uint32(os.Geteuid()), Exposed: cfg.Exposed, Hidden: cfg.Hidden}
+	if cfg.Topology == Routed {
+		layout.Link = cfg.Interface
+		if layout.DHCP, err = inspectLink(cfg.Interface); err != nil {
+			return err
+		}
+	}
+	if k.conn, err = nft.Dial(); errors.Is(err, unix.EPERM) {
+		return errors.New("changing the firewall needs CAP_NET_ADMIN: run as root, or give the container that capability")
+	} else if err != nil {
+		return explain(err)
+	}
+	if err := k.claimSlot(&layout); err != nil {
+		return explain(err)
+	}
+	if err := k.listen(&layout); err != nil {
+		return err
+	}
+	if k.latch, err = k.conn.Latch(layout); err != nil {
+		return explain(err)
+	}
+	k.policy = k.latch.Policy()
+	if err := k.policy.Load(new(nft.Plan)); err != nil {
+		return explain(err)
+	}
+	if !k.latch.Hold && !cfg.NoHold {
+		k.notes = append(k.notes, "this kernel cannot queue packets (nfnetlink_queue with nft_queue or xt_NFQUEUE), so a connect scan finds every intercepted port open")
+	}
+	if layout.Sidecar && layout.UID == 0 {
+		k.notes = append(k.notes, "the gateway runs as root, so every root process here is exempt: give it a user id of its own")
+	}
+	if cfg.Topology == Routed {
+		k.router = &router{conn: k.conn, latch: k.latch, logger: cfg.Logger}
+		return k.router.reclaim()
+	}
+	return nil
+}
+
+// claimSlot finds a number that no other gateway here uses, by binding its log group.
+func (k *netfilter) claimSlot(layout *nft.Layout) (err error) {
+	for layout.Slot = 1; ; layout.Slot++ {
+		if k.log, err = observe.OpenLog(nft.Group(layout.Slot)); err == nil {
+			break
+		}
+		if !errors.Is(err, observe.ErrTaken) || layout.Slot == nft.Slots-1 {
+			return fmt.Errorf("cannot read logged packets: %w", err)
+		}
+	}
+	if k.table, err = flows.Open(layout.Slot); err != nil {
+		return fmt.Errorf("cannot read the connection table: %w", err)
+	}
+	if !k.e.cfg.NoHold {
+		k.queue, _ = hold.Open(nft.Group(layout.Slot), k.recorder.settle) // doing without is noted
+		layout.Hold = k.queue != nil
+	}
+	return nil
+}
+
+func (k *netfilter) load(plan *nft.Plan) error {
+	if k.router != nil {
+		k.router.needed = slices.ContainsFunc(plan.Zones, (*nft.Zone).PassesPackets)
+		k.router.sync()
+	}
+	err := k.policy.Load(plan)
+	k.suspect = err != nil
+	k.opened = k.opened || err == nil
+	return err
+}
+
+func (k *netfilter) learn(z *nft.Zone, changes map[netip.Addr]nft.Class) error {
+	err := k.policy.Learn(z, changes)
+	k.suspect = k.suspect || err != nil
+	return err
+}
+
+func (k *netfilter) repair() (repaired bool, err error) {
+	epoch, err := k.conn.Epoch()
+	if err != nil {
+		return false, err
+	}
+	start := time.Now()
+	changed := epoch != k.epoch && start.After(k.restFrom)
+	if !changed && !k.suspect && start.Before(k.recheck) {
+		return false, nil
+	}
+	k.recheck = start.Add(recheckInterval)
+	if changed || k.suspect || k.policy.DevicesChanged() {
+		k.epoch = epoch
+		repaired, err = k.policy.Repair()
+		k.suspect = err != nil
+		// Reading a large policy back is slow, and a busy host changes its own tables all the time.
+		if spent := time.Since(start); spent > repairInterval {
+			k.restFrom = time.Now().Add(4 * spent)
+		}
+	}
+	if k.router != nil {
+		k.router.sync()
+	}
+	return repaired, err
+}
+
+func (k *netfilter) flows(keep func(packet.Flow, bool) bool) error { return k.table.Cut(keep) }
+
+func (k *netfilter) condition() (blocked string, notes []string) {
+	if k.router != nil {
+		blocked, notes = k.router.condition()
+	}
+	return blocked, append(notes, k.notes...)
+}
+
+func (k *netfilter) run(ctx context.Context) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return k.recorder.run(ctx) })
+	if k.relay != nil {
+		g.Go(func() error { return k.relay.run(ctx) })
+	}
+	return g.Wait()
+}
+
+func (k *netfilter) close() error {
+	var errs []error
+	if k.queue != nil {
+		errs = append(errs, k.queue.Close())
+	}
+	k.recorder.folder.Close()
+	if k.e.listener != nil {
+		_ = k.e.listener.Close() // the proxy may have done so
+	}
+	if k.relay != nil {
+		k.relay.close()
+	}
+	if k.latch != nil {
+		errs = append(errs, k.unlatch())
+	}
+	if k.table != nil {
+		errs = append(errs, k.table.Close())
+	}
+	if k.log != nil {
+		errs = append(errs, k.log.Close())
+	}
+	if k.conn != nil {
+		errs = append(errs, k.conn.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// unlatch leaves an empty policy table, which keeps a workload that outlives the gateway closed.
+func (k *netfilter) unlatch() error {
+	err := k.policy.Load(new(nft.Plan))
+	if k.router == nil {
+		return errors.Join(err, k.latch.Remove())
+	}
+	if k.opened && linkExists(k.latch.Link) {
+		k.e.cfg.Logger.Info(k.latch.Link + " stays closed; to open it: nft delete table inet " + k.latch.PolicyTable())
+	}
+	return errors.Join(err, k.router.leave())
 }

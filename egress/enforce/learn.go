@@ -35,11 +35,9 @@ func (e *Enforcer) learn(name string, host egress.Host, addrs []netip.Addr, unti
 	if c.leases.crowded() {
 		e.evict(c)
 	}
-	if err := e.reclassify(c, addrs, host); err != nil {
-		return err
-	}
-	c.leases.grant(host, addrs, until, watched)
-	return nil
+	// The zone changes even if the kernel refuses, so the lease that will undo that is kept too.
+	defer c.leases.grant(host, addrs, until, watched)
+	return e.reclassify(c, addrs, host)
 }
 
 // reclassify brings the kernel in line with the live names of addrs, and more.

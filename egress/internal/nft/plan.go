@@ -81,6 +81,11 @@ func NewZone(p *egress.Policy, sources []netip.Prefix) *Zone {
 	return z
 }
 
+// PassesPackets reports whether the policy could let any packet through unproxied.
+func (z *Zone) PassesPackets() bool {
+	return z.policy.Audit() || slices.ContainsFunc(z.policy.Rules(), (*egress.Rule).Direct)
+}
+
 // Class returns the class that the kernel gives to an address.
 func (z *Zone) Class(addr netip.Addr) Class {
 	if class, ok := z.Learned[addr]; ok {

@@ -1,0 +1,229 @@
+package enforce
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/egress/internal/flows"
+	"github.com/outlatch/outlatch/egress/internal/nft"
+	"github.com/outlatch/outlatch/egress/internal/observe"
+	"github.com/outlatch/outlatch/egress/internal/packet"
+)
+
+const (
+	flushInterval = 100 * time.Millisecond
+	countInterval = time.Second
+	// A SYN's sender has retransmitted three times by then, and its next one starts a new attempt.
+	holdTimeout = 10 * time.Second
+	// Unanswered flows are forgotten once they could be this part of the connection table.
+	tableShare = 16
+)
+
+// reasons explain the refusals that are not the policy's.
+var reasons = map[string]string{
+	nft.LogLimited:  "over the rule's rate; dropped so that it is sent again",
+	nft.LogSpoofed:  "its source address is not on the link",
+	nft.LogStray:    "it neither starts a flow nor belongs to one",
+	nft.LogData:     "a raw probe of a web port may carry no data",
+	nft.LogUnjudged: "the firewall rules were being restored",
+	nft.LogFrame:    "it was written to a packet socket",
+}
+
+// A recorder puts what the kernel decided on the record, and settles held SYNs.
+type recorder struct {
+	k      *netfilter
+	folder *observe.Folder
+
+	passed   atomic.Int64 // new direct flows since unanswered ones were last forgotten
+	counting atomic.Bool  // there has been a direct flow
+	totals   map[packet.Flow][2]uint64
+}
+
+func newRecorder(k *netfilter) *recorder {
+	return &recorder{k: k, folder: observe.NewFolder(k.e.cfg.Record, k.e.cfg.Process)}
+}
+
+func (r *recorder) run(ctx context.Context) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		return r.k.log.Read(ctx, observe.Reader{Packet: r.logged, Logged: r.k.latch.Logged, Lost: r.k.e.cfg.Lost})
+	})
+	g.Go(func() error { return every(ctx, countInterval, r.count) })
+	g.Go(func() error { return every(ctx, flushInterval, r.relieve) })
+	g.Go(func() error { return every(ctx, flushInterval, r.folder.Flush) })
+	err := g.Wait()
+	r.count()
+	return err
+}
+
+func (r *recorder) logged(prefix, payload []byte) {
+	const ethernetHeader = 14
+	if string(prefix) == nft.LogFrame && len(payload) > ethernetHeader {
+		payload = payload[ethernetHeader:]
+	}
+	f, length, ok := packet.Parse(payload)
+	switch {
+	case !ok:
+		r.k.e.cfg.Lost(1)
+	case string(prefix) == nft.LogAnswered:
+		f = f.Reverse()
+		r.folder.Answered(r.sandbox(f), f)
+	case string(prefix) == nft.LogPassed:
+		r.passed.Add(1)
+		r.counting.Store(true)
+		a := r.describe(f, length, true)
+		if r.k.relay != nil {
+			a.Kind = egress.KindTunnel
+		}
+		r.folder.Add(a)
+	default:
+		a := r.describe(f, length, false)
+		if reason, ok := reasons[string(prefix)]; ok {
+			a.Reason = reason
+		}
+		r.folder.Add(a)
+	}
+}
+
+func (r *recorder) sandbox(f packet.Flow) string {
+	if c := r.k.e.state.Load().at(f.Src.Addr()); c != nil {
+		return c.Name
+	}
+	return ""
+}
+
+// describe finds the rule behind the kernel's verdict, which may have been given under the previous policy.
+func (r *recorder) describe(f packet.Flow, length int, passed bool) observe.Attempt {
+	a := observe.Attempt{Flow: f, Length: length, Kind: egress.KindRaw, Verdict: egress.Denied, Reason: "its source belongs to no client"}
+	if passed {
+		a.Verdict, a.Reason = egress.Allowed, "a rule allowed it at the time"
+	}
+	for i, s := range []*state{r.k.e.state.Load(), r.k.e.previous.Load()} {
+		c := s.at(f.Src.Addr())
+		if c == nil {
+			continue
+		}
+		host, d := c.judge(egress.Packets, f, c.leases.names(f.Dst.Addr(), false))
+		if i == 0 {
+			a.Sandbox, a.Host = c.Name, host.Name()
+		}
+		if d.Passes() == passed {
+			a.Sandbox, a.Verdict, a.Rule, a.Reason = c.Name, d.Verdict, d.RuleText(), d.Reason
+			c.hits.add(d.Rule)
+			break
+		}
+		if !passed {
+			a.Rule, a.Reason = d.RuleText(), r.shortfall(c, f)
+			break
+		}
+	}
+	return a
+}
+
+// shortfall says why the kernel refused what the policy allows.
+func (r *recorder) shortfall(c *client, f packet.Flow) string {
+	switch {
+	case f.Protocol != egress.TCP && f.Protocol != egress.UDP && f.Protocol != egress.ICMP:
+		return "no rule can allow this protocol"
+	case r.k.relay != nil && f.Protocol == egress.ICMP:
+		return "ICMP cannot be relayed without root"
+	case len(c.leases.names(f.Dst.Addr(), true)) < len(c.leases.names(f.Dst.Addr(), false)):
+		return "the address has expired; look its name up again"
+	}
+	return "no rule allowed it at the time"
+}
+
+// count passes on what the kernel has counted since it was last asked.
+func (r *recorder) count() {
+	if !r.counting.Load() {
+		return
+	}
+	totals := make(map[packet.Flow][2]uint64, len(r.totals))
+	err := r.k.latch.Traffic(func(f packet.Flow, packets, bytes uint64) {
+		last, seen := totals[f]
+		if seen {
+			return
+		}
+		if last = r.totals[f]; packets < last[0] {
+			last = [2]uint64{}
+		}
+		if packets > last[0] && r.folder.Count(r.sandbox(f), f, packets-last[0], bytes-last[1]) {
+			last = [2]uint64{packets, bytes}
+		}
+		totals[f] = last
+	})
+	if err == nil {
+		r.totals = totals
+	}
+}
+
+// relieve keeps a scan of silent hosts from filling the connection table, which the whole host shares.
+func (r *recorder) relieve() {
+	const tooFewToMatter = 256
+	if r.passed.Load() < tooFewToMatter {
+		return
+	}
+	count, limit := flows.Usage()
+	if r.k.relay != nil {
+		count = limit // the count is of our own namespace, not the workload's
+	}
+	if share := limit / tableShare; limit > 0 && int(r.passed.Load()) >= share {
+		r.passed.Store(0)
+		if count < share {
+			return
+		}
+		if err := r.k.table.ForgetUnanswered(); err != nil {
+			r.k.e.cfg.Logger.Warn("unanswered flows could not be removed from the connection table", "error", err)
+		}
+	}
+}
+
+// settle answers a held SYN as its destination answers the gateway.
+func (r *recorder) settle(ctx context.Context, f packet.Flow, length int) (nft.Verdict, bool) {
+	c := r.k.e.state.Load().at(f.Src.Addr())
+	if c == nil || c.zone == nil {
+		return nft.Deny, true
+	}
+	names := c.leases.names(f.Dst.Addr(), true)
+	layer := egress.Stream
+	if c.reads(f.Dst, names) {
+		layer = egress.Web
+	}
+	host, d := c.judge(layer, f, names)
+	switch {
+	case !d.Passes() && c.zone.Web.Contains(f.Dst.Port()):
+		// Nothing is sent to this address. The proxy reads the name, and dials that or says why not.
+		return nft.Proxy, true
+	case !d.Passes():
+		return nft.Deny, true
+	}
+
+	probeCtx, cancel := context.WithTimeout(ctx, holdTimeout)
+	defer cancel()
+	err := r.k.e.dialer.Probe(probeCtx, f.Dst)
+	var failure *egress.DialError
+	if !errors.As(err, &failure) {
+		return nft.Open, true
+	}
+	a := observe.Attempt{
+		Flow: f, Length: length, Sandbox: c.Name, Kind: egress.KindRaw, Host: host.Name(),
+		Verdict: d.Verdict, Rule: d.RuleText(), Reason: d.Reason, Error: failure.Code,
+	}
+	if ctx.Err() != nil || probeCtx.Err() != nil {
+		a.Error = "timeout"
+	}
+	c.hits.add(d.Rule)
+	r.folder.Add(a)
+	switch a.Error {
+	case "refused":
+		return nft.Refuse, true
+	case "timeout":
+		return 0, false
+	}
+	return nft.Unreachable, true
+}

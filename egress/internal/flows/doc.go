@@ -1,0 +1,2 @@
+// Package flows finds and ends a gateway's flows in the connection table of Linux.
+package flows

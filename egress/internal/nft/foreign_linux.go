@@ -1,0 +1,171 @@
+package nft
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// An accept in our tables does not override a drop in another. Where another
+// firewall drops only by its chain's policy, as Docker and ufw do, we append an
+// exception for the link: every rule of that firewall still comes first.
+const exceptionComment = "outlatch link "
+
+// An Obstacle is another firewall that drops the workload's packets, and that we cannot except them from.
+type Obstacle struct {
+	// Forward is set if it stops direct rules. Otherwise it stops DNS and the proxy.
+	Forward bool
+	Cause   string
+	Fix     string
+}
+
+// A foreignChain is another firewall's chain on the input or forward hook.
+type foreignChain struct {
+	*nftables.Chain
+	rules   []object
+	sibling []object // every rule of its table
+}
+
+func (c *Conn) foreignChains() ([]foreignChain, error) {
+	var chains []*nftables.Chain
+	err := c.do(func() (err error) {
+		chains, err = c.lib.ListChains()
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	ip := []nftables.TableFamily{nftables.TableFamilyINet, nftables.TableFamilyIPv4, nftables.TableFamilyIPv6}
+	var found []foreignChain
+	for _, ch := range chains {
+		if ch.Hooknum == nil || ch.Type != nftables.ChainTypeFilter || !slices.Contains(ip, ch.Table.Family) ||
+			strings.HasPrefix(ch.Table.Name, policyPrefix) || *ch.Hooknum != unix.NF_INET_FORWARD && *ch.Hooknum != unix.NF_INET_LOCAL_IN {
+			continue
+		}
+		f := foreignChain{Chain: ch}
+		if f.sibling, err = c.rules(ch.Table); err != nil {
+			return nil, err
+		}
+		for _, rule := range f.sibling {
+			if rule.text(unix.NFTA_RULE_CHAIN) == ch.Name {
+				f.rules = append(f.rules, rule)
+			}
+		}
+		found = append(found, f)
+	}
+	return found, nil
+}
+
+func (f foreignChain) forwards() bool { return *f.Hooknum == unix.NF_INET_FORWARD }
+
+// knows reports whether the firewall has a rule about the link, or about links named like it.
+func (f foreignChain) knows(link string) bool {
+	stem := []byte(strings.TrimRight(link, "0123456789"))
+	// A pattern is compared without the final NUL, as data of exactly its length.
+	pattern, _ := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.NFTA_DATA_VALUE, Data: stem}})
+	return slices.ContainsFunc(f.sibling, func(rule object) bool {
+		exprs := rule[unix.NFTA_RULE_EXPRESSIONS]
+		return !strings.HasPrefix(commentOf(rule), exceptionComment) &&
+			(bytes.Contains(exprs, []byte(link+"\x00")) || bytes.Contains(exprs, pattern))
+	})
+}
+
+// refusesAll reports whether a rule drops or rejects every packet.
+func refusesAll(rule object) bool {
+	exprs, _ := netlink.UnmarshalAttributes(rule[unix.NFTA_RULE_EXPRESSIONS])
+	for _, attr := range exprs {
+		e := decode(attr.Data)
+		data := decode(e[unix.NFTA_EXPR_DATA])
+		switch e.text(unix.NFTA_EXPR_NAME) {
+		case "counter", "log":
+		case "reject":
+			return true
+		case "target":
+			return data.text(unix.NFTA_TARGET_NAME) == "REJECT"
+		case "immediate":
+			verdict := decode(data[unix.NFTA_IMMEDIATE_DATA])[unix.NFTA_DATA_VERDICT]
+			return verdict != nil && decode(verdict).number(unix.NFTA_VERDICT_CODE) == uint64(expr.VerdictDrop)
+		default:
+			return false
+		}
+	}
+	return false
+}
+
+func (f foreignChain) obstacle(link string) Obstacle {
+	family := map[nftables.TableFamily]string{nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6"}[f.Table.Family]
+	name := family + " " + f.Table.Name + " " + f.Name
+	o := Obstacle{Forward: f.forwards(), Cause: "another firewall (chain " + name + ") drops the workload's packets"}
+	insert := func(match string) string { return fmt.Sprintf("nft insert rule %s %s %s accept", name, match, link) }
+	switch {
+	case f.Table.Name == "firewalld":
+		o.Fix = "firewall-cmd --zone=trusted --add-interface=" + link
+	case o.Forward:
+		o.Fix = insert("iifname") + "; " + insert("oifname")
+	default:
+		o.Fix = insert("iifname")
+	}
+	return o
+}
+
+// Obstacles returns the firewalls that would drop a link's packets whatever exception we appended.
+func (c *Conn) Obstacles(link string) ([]Obstacle, error) {
+	chains, err := c.foreignChains()
+	obstacles := legacyObstacles(link)
+	for _, f := range chains {
+		if slices.ContainsFunc(f.rules, refusesAll) && !f.knows(link) {
+			obstacles = append(obstacles, f.obstacle(link))
+		}
+	}
+	return obstacles, err
+}
+
+// Except appends the exceptions that a link lacks, to forward chains only if
+// forward is set, and returns the obstacles that remain.
+func (c *Conn) Except(link string, forward bool) ([]Obstacle, error) {
+	obstacles, err := c.Obstacles(link)
+	if err != nil {
+		return nil, err
+	}
+	chains, err := c.foreignChains()
+	comment := exceptionComment + link
+	for _, f := range chains {
+		if f.Policy == nil || *f.Policy != nftables.ChainPolicyDrop || f.forwards() && !forward ||
+			slices.ContainsFunc(f.rules, func(rule object) bool { return commentOf(rule) == comment }) {
+			continue
+		}
+		// These are the expressions that iptables writes itself, so that it can still list the table.
+		refused := c.commit(func(b *batch) {
+			chain{b, f.Chain}.commented(comment, arrivesOn(link), step{&expr.Counter{}}, accept)
+			if f.forwards() {
+				chain{b, f.Chain}.commented(comment, leavesOn(link), step{&expr.Counter{}}, accept)
+			}
+		})
+		if refused != nil && !f.knows(link) {
+			obstacles = append(obstacles, f.obstacle(link))
+		}
+	}
+	return obstacles, err
+}
+
+func (c *Conn) withdrawExceptions(living []string) error {
+	chains, err := c.foreignChains()
+	for _, f := range chains {
+		for _, rule := range f.rules {
+			if link, ok := strings.CutPrefix(commentOf(rule), exceptionComment); !ok || slices.Contains(living, link) {
+				continue
+			}
+			err = errors.Join(err, c.commit(func(b *batch) {
+				_ = b.DelRule(&nftables.Rule{Table: f.Table, Chain: f.Chain, Handle: rule.number(unix.NFTA_RULE_HANDLE)}) // it has a handle
+			}))
+		}
+	}
+	return err
+}

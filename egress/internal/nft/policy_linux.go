@@ -1,0 +1,206 @@
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/outlatch/outlatch/egress/internal/packet"
+)
+
+// A Policy is the table that gives verdicts. It is not safe for concurrent use.
+type Policy struct {
+	layout *Layout
+	conn   *Conn
+	table  *nftables.Table
+	stamp  stamp
+
+	plan    *Plan
+	held    *contents // what the kernel should hold
+	damaged bool      // it was found not to, and Repair has yet to say so
+}
+
+// Policy returns the latch's policy table, with nothing loaded.
+func (l *Latch) Policy() *Policy {
+	return &Policy{layout: &l.Layout, conn: l.conn, table: inet(l.PolicyTable()), stamp: newStamp(), plan: new(Plan)}
+}
+
+// Load replaces the table in one transaction, and reads it back.
+// On an error the previous plan stands.
+func (p *Policy) Load(plan *Plan) error {
+	err := p.load(plan)
+	if errors.Is(err, unix.EMSGSIZE) {
+		return fmt.Errorf("the policy is too large for this user's netlink buffer; run as root or raise net.core.wmem_max: %w", err)
+	}
+	if err != nil {
+		// Neither an error nor its absence says what the kernel did.
+		_ = p.load(p.plan)
+		return fmt.Errorf("cannot load the firewall rules: %w", err)
+	}
+	p.plan = plan
+	return nil
+}
+
+func (p *Policy) load(plan *Plan) error {
+	devices, err := p.devices()
+	if err != nil {
+		return err
+	}
+	held := newContents()
+	err = p.conn.commit(func(b *batch) {
+		b.replace(p.table)
+		p.write(b, plan, held)
+		if p.layout.Sidecar {
+			p.writeFrames(b, devices)
+		}
+		held.rules = b.rules
+	})
+	if err != nil && !errors.Is(err, unix.ENOBUFS) {
+		return err
+	}
+	p.held, held.devices = held, devices
+	if held.shape, _, err = p.shape(); err != nil {
+		return err
+	}
+	return p.verify()
+}
+
+// Learn gives addresses of a loaded zone new classes. The zone changes even if
+// the kernel refuses; [Policy.Repair] then makes up for it.
+func (p *Policy) Learn(z *Zone, changes map[netip.Addr]Class) error {
+	var added int
+	err := p.conn.commit(func(b *batch) {
+		b.table = p.table
+		p.held.zones[z].learn(b, changes)
+		added = b.rules
+	})
+	if err == nil && added > 0 {
+		p.held.rules += added
+		p.held.shape, _, err = p.shape()
+	}
+	if err != nil {
+		p.damaged = true
+		return p.load(p.plan)
+	}
+	return nil
+}
+
+// Repair loads the plan again if the kernel holds anything else, and reports whether it had to.
+func (p *Policy) Repair() (bool, error) {
+	if p.verify() != nil {
+		p.damaged = true
+		if err := p.load(p.plan); err != nil {
+			return false, err
+		}
+	} else if p.DevicesChanged() {
+		return false, p.load(p.plan)
+	}
+	repaired := p.damaged
+	p.damaged = false
+	return repaired, nil
+}
+
+// Remove deletes the table.
+func (p *Policy) Remove() error {
+	return p.conn.commit(func(b *batch) {
+		for _, t := range p.tables() {
+			b.remove(t)
+		}
+	})
+}
+
+func (p *Policy) write(b *batch, plan *Plan, held *contents) {
+	l := p.layout
+	b.chain("deny").rule(judge(Deny), accept)
+	b.chain("dns").rule(judge(lookup), accept)
+	b.chain("intercept").rule(judge(intercept), accept)
+	held.addPorts(b)
+	for i, z := range plan.Zones {
+		held.addZone(b, z, i)
+	}
+	p.writeClosed(b)
+
+	c := b.entry(l, "judge", nftables.ChainTypeFilter, priorityJudge)
+	c.rule(not(latched), goTo("closed"))
+	c.rule(not(judged(unjudged)), accept)
+	for _, number := range []byte{packet.UDP, packet.TCP} {
+		c.rule(toPort(number, 53), toLocal, goTo("dns"))
+		for _, resolver := range plan.Resolvers {
+			c.rule(toPort(number, 53), toAddr(resolver), goTo("dns"))
+		}
+	}
+	type source struct {
+		netip.Prefix
+		zone *Zone
+	}
+	var sources []source
+	for _, z := range plan.Zones {
+		for _, prefix := range z.Sources {
+			sources = append(sources, source{prefix, z})
+		}
+	}
+	slices.SortStableFunc(sources, func(a, b source) int { return b.Bits() - a.Bits() })
+	for _, s := range sources {
+		c.rule(inPrefix(s.Prefix, true), goTo(held.zones[s.zone].name))
+	}
+	if i := slices.IndexFunc(plan.Zones, func(z *Zone) bool { return len(z.Sources) == 0 }); i >= 0 {
+		c.rule(goTo(held.zones[plan.Zones[i]].name))
+	} else {
+		c.rule(goTo("deny"))
+	}
+}
+
+// writeClosed writes what holds when the latch is gone.
+func (p *Policy) writeClosed(b *batch) {
+	l := p.layout
+	// A workload in this namespace can mark its own packets.
+	b.entry(l, "wipe", nftables.ChainTypeFilter, priorityWipe).rule(setMark(markMask, 0))
+
+	closed := b.chain("closed")
+	closed.rule(isReply, accept)
+	if !l.routed() {
+		closed.rule(toAddr(dockerResolver), prohibit)
+		closed.rule(overLoopback, accept)
+		closed.rule(hasOwner, reset)
+		closed.rule(hasOwner, prohibit)
+		closed.rule(related, accept)
+	}
+	for _, match := range neighbourly() {
+		closed.rule(match, flowless, accept)
+	}
+	closed.rule(reset)
+	closed.rule(prohibit)
+
+	// The latch may vanish between a packet's verdict and its redirection.
+	var after chain
+	if l.routed() {
+		after = b.filter("backstop", nftables.ChainHookForward, -5)
+		after.rule(arrivesOn(l.Link), not(latched), drop)
+		after.rule(leavesOn(l.Link), not(latched), drop)
+	} else {
+		after = b.filter("backstop", nftables.ChainHookOutput, 0)
+	}
+	for _, v := range []Verdict{passed, direct, probe} {
+		after.rule(judged(v), accept)
+	}
+	if l.routed() {
+		after.rule(arrivesOn(l.Link), drop)
+	} else {
+		after.rule(latched, not(toLocal), drop)
+	}
+}
+
+// dockerResolver really listens on a random port, and forwards any name.
+var dockerResolver = netip.AddrFrom4([4]byte{127, 0, 0, 11})
+
+// classOf looks an address up. The class travels in the packet's priority, which the latch clears.
+func classOf(f family, set *nftables.Set) step {
+	return append(f.is(), f.load(f.dst, register),
+		&expr.Lookup{SourceRegister: register, DestRegister: register, IsDestRegSet: true, SetName: set.Name, SetID: set.ID},
+		setMeta(expr.MetaKeyPRIORITY))
+}

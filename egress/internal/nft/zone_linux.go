@@ -1,0 +1,191 @@
+package nft
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/egress/internal/packet"
+)
+
+// A loadedZone is a [Zone] as chains and maps.
+type loadedZone struct {
+	*Zone
+	held    *contents
+	name    string
+	learned map[string]*nftables.Set // by family suffix
+	classes map[string]uint32
+	chains  map[string]bool
+	pending []nftables.SetElement // of the ports map
+}
+
+func (held *contents) addPorts(b *batch) {
+	held.ports = held.track(b.set(&nftables.Set{
+		Name: "ports", IsMap: true, DataType: nftables.TypeVerdict, Interval: true, Concatenation: true,
+		KeyType: nftables.MustConcatSetType(nftables.TypeClassID, nftables.TypeInetProto, nftables.TypeInetService),
+	}))
+}
+
+func (held *contents) addZone(b *batch, zone *Zone, index int) {
+	z := &loadedZone{
+		Zone: zone, held: held, name: fmt.Sprint("client", index),
+		learned: map[string]*nftables.Set{}, classes: map[string]uint32{"": 0}, chains: map[string]bool{},
+	}
+	held.zones[zone] = z
+	c := b.chain(z.name)
+	c.rule(assign(expr.MetaKeyPRIORITY, 0))
+	for _, f := range families {
+		newMap := func(name string, interval bool) *nftables.Set {
+			set := held.track(b.set(&nftables.Set{
+				Name: z.name + name + f.suffix, KeyType: f.addr, IsMap: true, DataType: nftables.TypeClassID, Interval: interval,
+			}))
+			c.rule(classOf(f, set))
+			return set
+		}
+		held.add(b, newMap("-ranges", true), z.ranges(b, f))
+		z.learned[f.suffix] = newMap("-learned", false)
+		var learned []nftables.SetElement
+		for addr, class := range z.Learned {
+			if familyOf(addr).number == f.number {
+				learned = append(learned, z.element(b, addr, class))
+			}
+		}
+		held.add(b, z.learned[f.suffix], learned)
+	}
+
+	byPort := step{
+		&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: firstField},
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: firstField + 1},
+		transport(2, 2, firstField+2),
+		&expr.Lookup{SourceRegister: firstField, DestRegister: unix.NFT_REG_VERDICT, IsDestRegSet: true, SetName: held.ports.Name, SetID: held.ports.ID},
+	}
+	var web Class
+	for _, ports := range z.Web {
+		web.add(Span{Protocol: egress.TCP, Ports: ports, Action: Intercept})
+	}
+	c.rule(byPort)
+	c.rule(toPort(packet.UDP, 53), goTo("dns"))
+	c.rule(toPort(packet.TCP, 53), goTo("dns"))
+	c.rule(assign(expr.MetaKeyPRIORITY, z.classID(b, web)), byPort)
+	c.rule(goTo("deny"))
+	z.addPending(b)
+}
+
+func (z *loadedZone) element(b *batch, addr netip.Addr, class Class) nftables.SetElement {
+	return nftables.SetElement{Key: addr.AsSlice(), Val: host32(z.classID(b, class))}
+}
+
+func (z *loadedZone) ranges(b *batch, f family) []nftables.SetElement {
+	var elements []nftables.SetElement
+	for _, r := range z.Ranges {
+		if familyOf(r.First).number != f.number {
+			continue
+		}
+		elements = append(elements, z.element(b, r.First, r.Class))
+		if end := r.Last.Next(); end.IsValid() {
+			elements = append(elements, nftables.SetElement{Key: end.AsSlice(), IntervalEnd: true})
+		}
+	}
+	return elements
+}
+
+func (z *loadedZone) learn(b *batch, changes map[netip.Addr]Class) {
+	stale, fresh := map[*nftables.Set][]nftables.SetElement{}, map[*nftables.Set][]nftables.SetElement{}
+	for addr, class := range changes {
+		set := z.learned[familyOf(addr).suffix]
+		if old, ok := z.Learned[addr]; ok {
+			stale[set] = append(stale[set], z.element(b, addr, old))
+		}
+		z.Learn(addr, class)
+		if _, ok := z.Learned[addr]; ok {
+			fresh[set] = append(fresh[set], z.element(b, addr, class))
+		}
+	}
+	z.addPending(b)
+	for _, set := range z.learned {
+		z.held.delete(b, set, stale[set])
+		z.held.add(b, set, fresh[set])
+	}
+}
+
+func (z *loadedZone) addPending(b *batch) {
+	z.held.add(b, z.held.ports, z.pending)
+	z.pending = nil
+}
+
+var protocolNumbers = map[egress.Protocol][]byte{
+	egress.TCP:  {packet.TCP},
+	egress.UDP:  {packet.UDP},
+	egress.ICMP: {packet.ICMP, packet.ICMPv6}, // their spans hold every value of the bytes where a port would be
+}
+
+// classID numbers a class, and on first sight queues its spans for the ports map.
+func (z *loadedZone) classID(b *batch, class Class) uint32 {
+	if id, ok := z.classes[class.key]; ok {
+		return id
+	}
+	z.held.classes++
+	id := z.held.classes
+	z.classes[class.key] = id
+	for _, s := range class.Spans {
+		verdict := &expr.Verdict{Kind: expr.VerdictGoto, Chain: z.action(b, s)}
+		for _, number := range protocolNumbers[s.Protocol] {
+			key := func(port uint16) []byte {
+				return slices.Concat(host32(id), []byte{number, 0, 0, 0}, wire16(port), []byte{0, 0})
+			}
+			z.pending = append(z.pending, nftables.SetElement{Key: key(s.Ports.First), KeyEnd: key(s.Ports.Last), VerdictData: verdict})
+		}
+	}
+	return id
+}
+
+// action returns the chain that carries out a span, and adds it if it is new.
+func (z *loadedZone) action(b *batch, s Span) string {
+	if s.Action == Intercept {
+		return "intercept"
+	}
+	name, verdict := z.name+"-direct", direct
+	if s.Action == Shared {
+		name, verdict = z.name+"-shared", probe
+	}
+	var limits []string
+	for _, r := range s.Limits {
+		limits = append(limits, z.limit(b, r))
+	}
+	if len(limits) > 0 {
+		name = fmt.Sprintf("%s-%x", name, digest(fmt.Append(nil, limits)))
+	}
+	if z.chains[name] {
+		return name
+	}
+	z.chains[name] = true
+	c := b.chain(name)
+	if s.Action == Shared {
+		c.rule(fromSocket, goTo("intercept"))
+	}
+	for _, limit := range limits {
+		c.rule(jump(limit))
+	}
+	c.rule(judge(verdict), accept)
+	return name
+}
+
+// limit returns the chain that holds a rule's allowance of new flows, and adds it if it is new.
+func (z *loadedZone) limit(b *batch, r *egress.Rule) string {
+	name := z.name + "-rate-" + r.ID()
+	if !z.chains[name] {
+		z.chains[name] = true
+		rate := r.Options().Rate
+		// A second's worth may come at once, and at least a handful where the rate allows that many.
+		burst := max(min(rate.Count, 5), rate.Count/int(rate.Per/time.Second))
+		over := &expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: uint64(rate.Count), Unit: expr.LimitTime(rate.Per / time.Second), Burst: uint32(burst)}
+		b.chain(name).rule(step{over}, judge(limited), accept)
+	}
+	return name
+}
