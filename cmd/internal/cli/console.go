@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"fmt"
+	"html"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outlatch/outlatch/gateway"
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+func (a *app) consoleCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "console",
+		Short: "Open the web console on a finished or a running gateway",
+		Long: `Serve the web console for this workspace's newest run, or for --data, and print
+its address. The address holds a token that lasts until this command ends.`,
+		Args: cobra.NoArgs,
+	}
+	addr := cmd.Flags().String("admin", "127.0.0.1:0", "`address` to listen on; port 0 is any that is free")
+	noOpen := cmd.Flags().Bool("no-open", false, "do not start a browser")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := a.dataDir()
+		if err != nil {
+			return err
+		}
+		if _, _, err := net.SplitHostPort(*addr); err != nil {
+			return api.Invalidf("--admin %q: write it as HOST:PORT, such as 127.0.0.1:9480", *addr)
+		}
+		ln, err := net.Listen("tcp", *addr)
+		if err != nil {
+			return fmt.Errorf("cannot open the console's port: %w; choose another address with --admin", err)
+		}
+		var redirect string
+		defer func() { os.Remove(redirect) }()
+		return gateway.ServeConsole(cmd.Context(), dir, ln, func(url string) {
+			fmt.Fprintln(a.stdout, url)
+			a.log.Info("serving the console for " + dir + "; Ctrl-C stops it")
+			if !*noOpen && onTerminal(a.stdout) && os.Geteuid() != 0 {
+				redirect = openBrowser(url)
+			}
+		})
+	}
+	return cmd
+}
+
+// openBrowser tries to show url. It goes by way of a private file, which it
+// returns, because other users can read a process's arguments and so the token.
+func openBrowser(url string) (file string) {
+	opener := "xdg-open"
+	switch {
+	case runtime.GOOS == "darwin":
+		opener = "open"
+	case runtime.GOOS == "windows":
+		opener = "explorer"
+	case os.Getenv("DISPLAY") == "" && os.Getenv("WAYLAND_DISPLAY") == "":
+		return ""
+	}
+	f, err := os.CreateTemp("", "outlatch-console-*.html")
+	if err != nil {
+		return ""
+	}
+	fmt.Fprintf(f, `<!doctype html><meta http-equiv="refresh" content="0;url=%s">`, html.EscapeString(url))
+	f.Close()
+	if browser := exec.Command(opener, f.Name()); browser.Start() == nil {
+		go func() { _ = browser.Wait() }()
+	}
+	return f.Name()
+}

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outlatch/outlatch/gateway"
+)
+
+func (a *app) mcpCommand() *cobra.Command {
+	options := gateway.MCPOptions{Connect: a.connect, Version: version()}
+	cmd := &cobra.Command{
+		Use:   "mcp",
+		Short: "Serve the agent tools over stdio",
+		Long: `Serve the Model Context Protocol on stdin and stdout, with tools to query and
+replay traffic, to check the policy and propose rules, and to run commands in the
+sandbox. Start it outside the sandbox. It needs no gateway to start, and follows
+this workspace's newest unless --data names one.`,
+		Example: `  {"mcpServers": {"outlatch": {"command": "outlatch", "args": ["mcp"]}}}`,
+		Args:    cobra.NoArgs,
+	}
+	cmd.Flags().BoolVar(&options.EditPolicy, "allow-policy-edits", false, "let the agent add and remove rules without approval")
+	noExec := cmd.Flags().Bool("no-exec", false, "do not offer the exec tool")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if !*noExec {
+			options.Exec = a.execForAgent
+		}
+		if onTerminal(a.stdout) {
+			a.log.Info("waiting for an MCP client on stdin; see 'outlatch mcp --help' for how to set one up")
+		}
+		return ignoreCancel(cmd.Context(), gateway.ServeMCP(cmd.Context(), a.stdin, a.stdout, options))
+	}
+	return cmd
+}
+
+// execForAgent goes through `outlatch exec`, so that each command has signals
+// and standard streams of its own.
+func (a *app) execForAgent(ctx context.Context, command string, output io.Writer) (int, error) {
+	dir, err := a.dataDir()
+	if err != nil {
+		return 0, err
+	}
+	if !gateway.Running(dir) {
+		return 0, errors.New("no sandbox is running; the operator can start one with: outlatch run --detach")
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	cmd := exec.CommandContext(ctx, self, "exec", "--data", dir, "--", "sh", "-c", command)
+	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 2 * time.Second // a command left in the background may hold the output open
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		return 0, err
+	}
+	return cmd.ProcessState.ExitCode(), nil
+}
