@@ -1,19 +1,246 @@
 package gateway
 
-import "context"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
 
-// CaidoOptions connect a gateway to Caido.
-type CaidoOptions struct{}
+	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/gateway/internal/caidoapi"
+	"github.com/outlatch/outlatch/gateway/internal/caidomirror"
+	"github.com/outlatch/outlatch/gateway/internal/config"
+	"github.com/outlatch/outlatch/gateway/internal/control"
+	"github.com/outlatch/outlatch/mitm"
+)
 
-type caido struct{}
+// CaidoOptions connect a gateway to Caido. Each has a flag that starts with --caido-.
+type CaidoOptions struct {
+	// Mirror is the URL of a Caido that gets a copy of each exchange that Filter matches.
+	Mirror, Filter string
+	// TokenFile holds the mirror's login. Without one, it is a guest.
+	TokenFile string
+
+	// Proxy is the URL of a Caido that HTTP/1 traffic goes through.
+	Proxy string
+	// CA is the file of its certificate. Without one, it is fetched from Proxy.
+	CA string
+	// Required refuses traffic while Proxy is down, rather than going direct.
+	Required bool
+
+	// API serves Caido's API on the proxy port, also under the names in APIHosts.
+	API      bool
+	APIHosts []string
+}
+
+// over returns the options laid over the config file's.
+func (o CaidoOptions) over(c config.Caido) (config.Caido, error) {
+	if o.Mirror != "" {
+		if err := c.Mirror.UnmarshalText([]byte(o.Mirror)); err != nil {
+			return c, api.Invalidf("--caido-mirror: %v", err)
+		}
+	}
+	if o.Proxy != "" {
+		if err := c.Proxy.UnmarshalText([]byte(o.Proxy)); err != nil {
+			return c, api.Invalidf("--caido-proxy: %v", err)
+		}
+	}
+	c.APIHosts = slices.Clone(c.APIHosts)
+	for _, text := range o.APIHosts {
+		var host config.HostName
+		if err := host.UnmarshalText([]byte(text)); err != nil {
+			return c, api.Invalidf("--caido-api-host: %v", err)
+		}
+		c.APIHosts = append(c.APIHosts, host)
+	}
+	c.Filter, c.TokenFile, c.CA = cmp.Or(o.Filter, c.Filter), cmp.Or(o.TokenFile, c.TokenFile), cmp.Or(o.CA, c.CA)
+	c.Required, c.API = o.Required || c.Required, o.API || c.API
+
+	switch {
+	case c.Mirror.URL == nil && o.Filter+o.TokenFile != "":
+		return c, api.Invalidf("--caido-filter and --caido-token-file are for the mirror; add --caido-mirror URL")
+	case c.Proxy.URL == nil && (o.CA != "" || c.Required):
+		return c, api.Invalidf("--caido-ca and --caido-required are for the chain; add --caido-proxy URL")
+	case !c.API && len(o.APIHosts) > 0:
+		return c, api.Invalidf("--caido-api-host is for the stand-in; add --caido-api")
+	}
+	return c, nil
+}
+
+type caido struct {
+	config.Caido
+	mirror  *caidomirror.Mirror
+	standIn *caidoapi.Server
+}
 
 // checkCaido validates the options and [caido].
-func (g *Gateway) checkCaido() error { return nil }
+func (g *Gateway) checkCaido() (err error) {
+	c := &g.caido
+	if c.Caido, err = g.options.Caido.over(g.file.Caido); err != nil {
+		return err
+	}
+	if c.Mirror.URL != nil {
+		if err := caidomirror.Check(c.Filter, c.TokenFile); err != nil {
+			return err
+		}
+	}
+	return g.checkChain()
+}
+
+// insideAddress is where Strix's scripts look for Caido.
+const insideAddress = "127.0.0.1:48080"
+
+// listenInside puts the stand-in within a sandbox's reach. The listener is nil if there is no need.
+func (g *Gateway) listenInside(link Link) (ln net.Listener, err error) {
+	switch {
+	case g.caido.API && link.Enter != nil:
+		err = link.Enter(func() (err error) {
+			ln, err = net.Listen("tcp4", insideAddress)
+			return err
+		})
+	case g.caido.API && !g.addresses.proxy.On():
+		err = api.Invalidf("--caido-api is served on the proxy port, which is off; set --listen")
+	}
+	return ln, err
+}
 
 // wireCaido completes g.proxyConf, before the proxy is made.
-func (g *Gateway) wireCaido() error { return nil }
+func (g *Gateway) wireCaido(folder *dataFolder) (err error) {
+	c := &g.caido
+	if c.Mirror.URL != nil {
+		c.mirror, err = caidomirror.New(context.Background(), caidomirror.Config{
+			URL: c.Mirror.URL, Filter: c.Filter, TokenFile: c.TokenFile,
+			Records: g.traffic, Documents: g.store, Dial: g.dialCaido, Logger: g.options.Logger,
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if !c.API {
+		return nil
+	}
+	key, err := folder.token()
+	if err != nil {
+		return err
+	}
+	conf := caidoapi.Config{Key: []byte(key), Traffic: g.trafficOf, Guest: g.guest, Logger: g.options.Logger}
+	for _, host := range c.APIHosts {
+		conf.Hosts = append(conf.Hosts, host.String())
+	}
+	c.standIn = caidoapi.New(conf)
+	mux := http.NewServeMux()
+	mux.Handle("/ca.crt", g.proxyConf.Local)
+	mux.Handle("/", c.standIn)
+	g.proxyConf.Local = mux
+	return nil
+}
+
+func (g *Gateway) dialCaido(ctx context.Context, _, address string) (net.Conn, error) {
+	return g.proxyConf.Dialer.DialProxy(ctx, address)
+}
+
+func (g *Gateway) trafficOf(name string) *control.Traffic {
+	client, err := g.policy.Client(name)
+	if err != nil {
+		return nil
+	}
+	return g.traffic.For(client.Name)
+}
+
+// guest offers a login to whoever may use the proxy, as the client that it would be there.
+func (g *Gateway) guest(r *http.Request) (string, bool) {
+	from, err := netip.ParseAddrPort(r.RemoteAddr)
+	if err != nil {
+		return "", false
+	}
+	credentials := &http.Request{Header: http.Header{"Authorization": {cmp.Or(r.Header.Get("Proxy-Authorization"), r.Header.Get("Authorization"))}}}
+	peer := mitm.Peer{Addr: from.Addr().Unmap()}
+	peer.User, peer.Password, _ = credentials.BasicAuth()
+	client := g.policy.Identify(peer)
+	if client == nil {
+		return "", false
+	}
+	return client.Name, true
+}
+
+// runStandIn ends the stand-in's replays while the store can still record them.
+func (g *Gateway) runStandIn(ctx context.Context) error {
+	if g.caido.standIn != nil {
+		<-ctx.Done()
+		g.caido.standIn.Close()
+	}
+	return nil
+}
+
+// mirrorDrainTime is how long a stopping gateway goes on mirroring to a Caido that answers.
+const mirrorDrainTime = 5 * time.Second
 
 // runCaido follows the store. ctx ends once the store has flushed its last record.
-func (g *Gateway) runCaido(context.Context) error { return nil }
+func (g *Gateway) runCaido(ctx context.Context) error {
+	m := g.caido.mirror
+	if m == nil {
+		return nil
+	}
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() {
+		defer stop()
+		for deadline := time.Now().Add(mirrorDrainTime); running.Err() == nil && !m.Waiting() && time.Now().Before(deadline); {
+			time.Sleep(10 * time.Millisecond)
+		}
+	})()
+	err := m.Run(running)
+	if status := m.Status(); status.Backlog > 0 {
+		g.options.Logger.Warn(fmt.Sprintf("%d exchanges have not reached Caido; send them with: outlatch traffic export --data %s --caido-mirror %s",
+			status.Backlog, g.options.DataDir, status.URL))
+	}
+	return err
+}
 
-func (g *Gateway) caidoInputs(*Inputs) {}
+// caidoMirrorStatus returns nil if there is no mirror.
+func (g *Gateway) caidoMirrorStatus() *api.CaidoMirror {
+	if g.caido.mirror == nil {
+		return nil
+	}
+	return new(g.caido.mirror.Status())
+}
+
+func (g *Gateway) caidoInputs(in *Inputs) {
+	in.Public, in.Private = append(in.Public, g.caido.CA), append(in.Private, g.caido.TokenFile)
+}
+
+// ExportToCaido sends the exchanges of a finished data folder to o.Mirror,
+// except those that Caido's current project already has from that folder.
+// It calls progress from time to time. The counts are of this export alone.
+func ExportToCaido(ctx context.Context, dir string, o CaidoOptions, progress func(api.CaidoMirror)) (_ api.CaidoMirror, err error) {
+	c, err := o.over(config.Caido{})
+	if err != nil {
+		return api.CaidoMirror{}, err
+	}
+	if c.Mirror.URL == nil {
+		return api.CaidoMirror{}, api.Invalidf("--caido-mirror needs Caido's URL")
+	}
+	if Running(dir) {
+		return api.CaidoMirror{}, fmt.Errorf("the gateway in %s is still running; stop it first, or start it with --caido-mirror", dir)
+	}
+	records, err := openRecords(dir)
+	if err != nil {
+		return api.CaidoMirror{}, err
+	}
+	defer func() { err = errors.Join(err, records.Close()) }()
+	// Two senders would each take the other's exchanges for unsent.
+	folder, err := claim(dir)
+	if err != nil {
+		return api.CaidoMirror{}, err
+	}
+	defer folder.release()
+	return caidomirror.Export(ctx, caidomirror.Config{
+		URL: c.Mirror.URL, Filter: c.Filter, TokenFile: c.TokenFile,
+		Records: control.NewTraffic(records, nil), Documents: records,
+	}, progress)
+}

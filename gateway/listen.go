@@ -49,7 +49,7 @@ func (g *Gateway) chooseAddresses() error {
 }
 
 // listeners are bound before anything starts, so that a port in use is the first thing reported. One that is off is nil.
-type listeners struct{ proxy, admin, metrics, control net.Listener }
+type listeners struct{ proxy, inside, admin, metrics, control net.Listener }
 
 func (a addresses) listen(socketDir string) (*listeners, error) {
 	l := &listeners{}
@@ -78,7 +78,7 @@ func (a addresses) listen(socketDir string) (*listeners, error) {
 }
 
 func (l *listeners) close() {
-	for _, ln := range []net.Listener{l.proxy, l.admin, l.metrics, l.control} {
+	for _, ln := range []net.Listener{l.proxy, l.inside, l.admin, l.metrics, l.control} {
 		if ln != nil {
 			ln.Close()
 		}

@@ -30,6 +30,9 @@ func (g *Gateway) Run(ctx context.Context, link Link) (err error) {
 		return err
 	}
 	defer listeners.close()
+	if listeners.inside, err = g.listenInside(link); err != nil {
+		return err
+	}
 	limits := g.file.Store
 	g.store, err = store.Open(folder.dir, store.Options{Quota: limits.Quota.Bytes, MaxAge: limits.MaxAge.Duration, Logger: g.options.Logger})
 	if err != nil {
@@ -77,7 +80,7 @@ func (g *Gateway) assemble(folder *dataFolder, conf enforce.Config, l *listeners
 		}
 	}
 	p.Local = localPages(p.CA)
-	if err := g.wireCaido(); err != nil {
+	if err := g.wireCaido(folder); err != nil {
 		return err
 	}
 	if g.proxy, err = mitm.New(*p); err != nil {
@@ -113,7 +116,8 @@ func (g *Gateway) serve(parts *crew, folder *dataFolder, topology enforce.Topolo
 	}
 	parts.start(g.enforcer.Run)
 	parts.start(g.policy.Run)
-	parts.start(accept(g.enforcer.Listener(), g.proxy.ServeTransparent), accept(l.proxy, g.proxy.ServeExplicit))
+	parts.start(g.runStandIn)
+	parts.start(accept(g.enforcer.Listener(), g.proxy.ServeTransparent), accept(l.proxy, g.proxy.ServeExplicit), accept(l.inside, g.proxy.ServeExplicit))
 
 	g.info = g.describe(topology, l, token)
 	if err := folder.publish(g.info); err != nil {

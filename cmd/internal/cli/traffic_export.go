@@ -48,6 +48,7 @@ which holds every kind. For one request as a curl command, see "traffic view --c
 		}
 		return writeWhole(file, func(w io.Writer) error { return export(cmd, c, w, e) })
 	})
+	a.offerCaidoExport(cmd)
 	return cmd
 }
 

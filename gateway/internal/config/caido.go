@@ -59,7 +59,7 @@ func (c *CaidoURL) UnmarshalText(text []byte) error {
 }
 
 // A HostName is a canonical host, with no port and no wildcard.
-type HostName string
+type HostName struct{ egress.Host }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (h *HostName) UnmarshalText(text []byte) error {
@@ -67,6 +67,6 @@ func (h *HostName) UnmarshalText(text []byte) error {
 	if err != nil {
 		return fmt.Errorf("bad host %q: write one name, such as caido.example.com, with no port", text)
 	}
-	*h = HostName(host.String())
+	h.Host = host
 	return nil
 }
