@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -21,6 +20,8 @@ import (
 	policy "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/outlatch/outlatch/cmd/internal/lab"
 )
@@ -32,12 +33,10 @@ func render(t *testing.T, name string) (objects []runtime.Object) {
 	types := runtime.NewSchemeBuilder(apps.AddToScheme, autoscaling.AddToScheme, core.AddToScheme, networking.AddToScheme, policy.AddToScheme, monitoring.AddToScheme)
 	check(t, types.AddToScheme(scheme))
 	decoder := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDeserializer()
-	tool, verb := "kustomize", "build"
-	if _, err := exec.LookPath(tool); err != nil {
-		tool, verb = "kubectl", "kustomize"
-	}
-	for document := range strings.SplitSeq(output(t, nil, tool, verb, deployPath(t, "kubernetes/"+name)), "\n---\n") {
-		object, _, err := decoder.Decode([]byte(document), nil, nil)
+	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), deployPath(t, "kubernetes/"+name))
+	check(t, err)
+	for _, resource := range built.Resources() {
+		object, _, err := decoder.Decode([]byte(resource.MustYaml()), nil, nil)
 		check(t, err)
 		objects = append(objects, object)
 	}
@@ -68,7 +67,7 @@ func TestManifestsDecodeStrictlyAndFitTogether(t *testing.T) {
 	}
 	selects("the Service", service.Spec.Selector, deployment)
 	selects("the disruption budget", the[*policy.PodDisruptionBudget](t, gateway).Spec.Selector.MatchLabels, deployment)
-	selects("the NetworkPolicy", the[*networking.NetworkPolicy](t, gateway).Spec.PodSelector.MatchLabels, deployment)
+	selects("the NetworkPolicy", the[*networking.NetworkPolicy](t, gateway).Spec.Egress[0].To[0].PodSelector.MatchLabels, deployment)
 	selects("the monitor", monitor.Spec.Selector.MatchLabels, deployment)
 	selects("the monitor", monitor.Spec.Selector.MatchLabels, sidecar)
 	if target := the[*autoscaling.HorizontalPodAutoscaler](t, gateway).Spec.ScaleTargetRef; target.Name != deployment.Name {

@@ -22,7 +22,7 @@ func TestTheDebInstallsAndRunsTheDemo(t *testing.T) {
 	testenv.Tool(t, "dpkg")
 	l := lab.New(t)
 	dist, root := l.TempDir(), l.TempDir()
-	output(t, nil, "env", "DIST="+dist, deployPath(t, "release"), "v1.2.3-rc.1", "linux/"+runtime.GOARCH)
+	output(t, nil, "env", "DIST="+dist, deployPath(t, "release.sh"), "v1.2.3-rc.1", "linux/"+runtime.GOARCH)
 	output(t, nil, "env", "--chdir", dist, "sha256sum", "--check", "SHA256SUMS")
 	name := "outlatch_1.2.3-rc.1_linux_" + runtime.GOARCH
 	listing := output(t, nil, "tar", "-tzf", filepath.Join(dist, name+".tar.gz"))

@@ -7,7 +7,7 @@ fail() {
 	exit 2
 }
 
-[ $# -ge 1 ] || fail "usage: deploy/release VERSION [OS/ARCH...], as in: deploy/release 1.0.0 linux/amd64"
+[ $# -ge 1 ] || fail "usage: deploy/release.sh VERSION [OS/ARCH...], as in: deploy/release.sh 1.0.0 linux/amd64"
 version=${1#v}
 shift
 printf '%s\n' "$version" | grep -Eqx '[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?' ||
