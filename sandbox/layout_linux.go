@@ -50,7 +50,7 @@ func (s *Sandbox) exits(env []string) []string {
 }
 
 func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
-	l := pid1.Layout{Withheld: withheldFromRun}
+	l := pid1.Layout{Workspace: s.workspace, Withheld: withheldFromRun}
 	guard := func(guard pid1.Guard) {
 		guard.Path = realPath(guard.Path)
 		if !slices.ContainsFunc(l.Guards, func(g pid1.Guard) bool { return g.Path == guard.Path }) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -47,11 +46,10 @@ func Create(spec Spec) (*Sandbox, error) {
 	if s.granted, err = grant(spec, s.user); err != nil {
 		return nil, err
 	}
-	var start string
-	if s.workspace, start, err = findWorkspace(spec.Workspace); err != nil {
+	if s.workspace, err = findWorkspace(spec.Workspace); err != nil {
 		return nil, err
 	}
-	if s.init, err = pid1.Start(start); err != nil {
+	if s.init, err = pid1.Start(); err != nil {
 		return nil, explainNamespaces(err)
 	}
 	if s.network, err = netns.Open(s.init.PID()); err != nil {
@@ -71,22 +69,16 @@ func Create(spec Spec) (*Sandbox, error) {
 	return s, nil
 }
 
-// findWorkspace returns the real path of dir, and the folder to start in. That
-// is empty for the caller's own, which it may be in without the right to get there.
-func findWorkspace(dir string) (real, start string, err error) {
+// findWorkspace returns the real path of dir. The caller may be in its own
+// folder without the right to get there, so that one is not checked.
+func findWorkspace(dir string) (string, error) {
 	if here, err := os.Readlink("/proc/self/cwd"); err == nil && (dir == "" || dir == here) {
-		return here, "", nil
+		return here, nil
 	}
-	if real, err = filepath.Abs(dir); err == nil {
-		real, err = filepath.EvalSymlinks(real)
+	if _, err := os.Stat(dir + "/."); err != nil {
+		return "", fmt.Errorf("the workspace cannot be used: %w", err)
 	}
-	if err != nil {
-		return "", "", fmt.Errorf("the workspace cannot be used: %w", err)
-	}
-	if info, err := os.Stat(real); err != nil || !info.IsDir() {
-		return "", "", fmt.Errorf("the workspace %s is not a folder", dir)
-	}
-	return real, real, nil
+	return realPath(dir), nil
 }
 
 // Link returns what a gateway needs to take hold of the sandbox's traffic.

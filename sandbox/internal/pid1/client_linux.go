@@ -24,12 +24,11 @@ type Process struct {
 	ended   chan struct{}
 }
 
-// Start makes the namespaces and their first process, which starts in dir, or
-// in the caller's folder if dir is empty.
+// Start makes the namespaces and their first process.
 //
 // The new user namespace maps every user to itself. Files therefore look as
 // they do outside, while no capability counts in the host's namespaces.
-func Start(dir string) (*Process, error) {
+func Start() (*Process, error) {
 	attr := &syscall.SysProcAttr{
 		Cloneflags:                 unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC,
 		Setsid:                     true,
@@ -60,7 +59,6 @@ func Start(dir string) (*Process, error) {
 		return nil, err
 	}
 	process, err := os.StartProcess("/proc/self/exe", []string{Name}, &os.ProcAttr{
-		Dir:   dir,
 		Env:   []string{},
 		Files: []*os.File{null, null, null, controlFD: theirs},
 		Sys:   attr,

@@ -17,6 +17,8 @@ const Dir = "/run/outlatch-sandbox"
 // A Layout is how the sandbox's file system differs from the host's. Its paths
 // are absolute and free of symbolic links.
 type Layout struct {
+	// Workspace is where commands start.
+	Workspace string
 	// Files are made in Dir, in order.
 	Files []File
 	// Withheld holds patterns for the names in /run that the sandbox does not
@@ -55,7 +57,15 @@ func (l *Layout) apply() error {
 		return err
 	}
 	showOwnLinks()
-	return enforce(l.Guards)
+	if err := enforce(l.Guards); err != nil {
+		return err
+	}
+	// The folder that we inherited may lie under one of the new mounts. Only a
+	// user who cannot reach the workspace by its path keeps it.
+	if err := os.Chdir(l.Workspace); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return nil
 }
 
 // replaceRun puts an empty /run in place and brings back what is harmless.

@@ -38,7 +38,7 @@ type delivery struct {
 // A Program is a command with everything about it decided.
 type Program struct {
 	Args, Env []string
-	// Dir is empty for the folder that the sandbox was made in.
+	// Dir is relative to the workspace.
 	Dir string
 	// Terminal is the descriptor of the controlling terminal, or -1.
 	Terminal int
