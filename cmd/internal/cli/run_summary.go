@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outlatch/outlatch/gateway"
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+// maxSummaryRows bounds each kind of row.
+const maxSummaryRows = 8
+
+// A summary tells what one run added to a data folder.
+type summary struct {
+	dataDir string
+	began   time.Time
+	before  api.Report
+}
+
+func newSummary(ctx context.Context, dataDir string) *summary {
+	s := &summary{dataDir: dataDir, began: time.Now().Truncate(time.Millisecond)}
+	if client, closer, err := gateway.Connect(dataDir); err == nil {
+		defer closer.Close()
+		s.before, _ = client.Report(ctx) // if damaged, the start will say so
+	}
+	return s
+}
+
+func (s *summary) print(ctx context.Context, w io.Writer, recordsHint string) error {
+	client, closer, err := gateway.Connect(s.dataDir)
+	if err != nil {
+		return err
+	}
+	defer closer.Close()
+	report, err1 := client.Report(ctx)
+	denials, err2 := client.Denials(ctx, api.Selection{})
+	suggestions, err3 := client.Suggest(ctx)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return err
+	}
+	headline, rows := s.describe(report, denials, suggestions)
+	fmt.Fprintln(w, "outlatch:", headline)
+	if len(rows) == 0 {
+		return nil
+	}
+	if recordsHint != "" {
+		rows = append(rows, []string{"", "records", recordsHint})
+	}
+	return printTable(w, rows)
+}
+
+func (s *summary) describe(report api.Report, denials []api.Denial, suggestions []api.Suggestion) (headline string, rows [][]string) {
+	earlier := map[string]api.Coverage{}
+	for _, d := range s.before.Destinations {
+		earlier[d.Host] = d.Coverage
+	}
+	var allowed, direct, refused [][]string
+	for _, d := range report.Destinations {
+		c := since(earlier[d.Host], d.Coverage)
+		if c.Decrypted+c.Tunnelled > 0 {
+			allowed = append(allowed, []string{d.Host, counts(c.Decrypted, "decrypted", c.Tunnelled, "tunnelled", c.Failed, "failed")})
+		}
+		if c.OutOfBand > 0 {
+			direct = append(direct, []string{d.Host, outOfBandPorts(d.Ports)})
+		}
+	}
+	denials = slices.DeleteFunc(denials, func(d api.Denial) bool { return d.Last.Before(s.began) })
+	for _, suggestion := range suggestions {
+		if !suggestion.Last.Before(s.began) {
+			refused = append(refused, []string{someOf(suggestion.Hosts), remedy(suggestion)})
+		}
+	}
+	suggested := map[string]bool{}
+	for _, suggestion := range suggestions {
+		for _, host := range suggestion.Hosts {
+			suggested[host] = true
+		}
+	}
+	for _, d := range denials {
+		// No flag would allow these.
+		row := []string{d.Host, cmp.Or(d.Latest.Reason, d.Rule)}
+		if (d.Rule != "" || !suggested[d.Host]) && !slices.ContainsFunc(refused, func(r []string) bool { return slices.Equal(r, row) }) {
+			refused = append(refused, row)
+		}
+	}
+
+	total := since(s.before.Totals, report.Totals)
+	label := "denied"
+	if total.Audited > 0 {
+		label = "not allowed"
+	}
+	headline = counts(total.Decrypted+total.Tunnelled, "allowed", total.OutOfBand, "out of band", total.Denied, "denied",
+		total.Audited, "let through by --audit", int64(report.Lost-s.before.Lost), "records lost")
+	return cmp.Or(headline, "no traffic"), slices.Concat(summaryRowsOf("allowed", allowed), summaryRowsOf("out of band", direct), summaryRowsOf(label, refused))
+}
+
+func since(before, now api.Coverage) api.Coverage {
+	return api.Coverage{
+		Decrypted: now.Decrypted - before.Decrypted, Tunnelled: now.Tunnelled - before.Tunnelled,
+		OutOfBand: now.OutOfBand - before.OutOfBand, Denied: now.Denied - before.Denied,
+		Audited: now.Audited - before.Audited, Failed: now.Failed - before.Failed,
+	}
+}
+
+// counts joins pairs of a number and its label, leaving out the zeros.
+func counts(pairs ...any) string {
+	var parts []string
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[0].(int64) > 0 {
+			parts = append(parts, fmt.Sprint(pair[0], " ", pair[1]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func outOfBandPorts(ports []api.PortCoverage) string {
+	var parts []string
+	for _, p := range ports {
+		switch {
+		case len(p.OutOfBand) > 30:
+			parts = append(parts, p.Protocol+" "+p.OutOfBand[:strings.LastIndex(p.OutOfBand[:30], ",")]+",...")
+		case p.OutOfBand != "":
+			parts = append(parts, p.Protocol+" "+p.OutOfBand)
+		case p.Protocol == "icmp" && p.Denied == "":
+			parts = append(parts, p.Protocol)
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func someOf(hosts []string) string {
+	if len(hosts) > 1 {
+		return fmt.Sprintf("%s and %d more", hosts[0], len(hosts)-1)
+	}
+	return strings.Join(hosts, "")
+}
+
+func remedy(s api.Suggestion) string {
+	if s.Private {
+		return "a private address: --target " + shellQuote(s.Hosts[0]) + ", or private = true on its rule"
+	}
+	return "--allow " + shellQuote(s.Rule)
+}
+
+func summaryRowsOf(label string, rows [][]string) (table [][]string) {
+	for i, row := range rows {
+		if i == maxSummaryRows {
+			return append(table, []string{"", label, fmt.Sprint(len(rows)-i, " more"), "see outlatch report"})
+		}
+		table = append(table, append([]string{"", label}, row...))
+	}
+	return table
+}
