@@ -107,9 +107,8 @@ func Signals() (signals <-chan os.Signal, stop func()) {
 	if !signal.Ignored(unix.SIGHUP) { // as under nohup
 		signal.Notify(caught, unix.SIGHUP)
 	}
-	stop = func() { signal.Stop(caught) }
 	if relay == nil {
-		return caught, stop
+		return caught, func() { signal.Stop(caught) }
 	}
 	relayed := make(chan os.Signal, 16)
 	signal.Notify(relayed, unix.SIGTERM)
@@ -121,5 +120,9 @@ func Signals() (signals <-chan os.Signal, stop func()) {
 			relayed <- syscall.Signal(number[0])
 		}
 	}()
-	return relayed, func() { stop(); signal.Stop(relayed); relay.Close() }
+	return relayed, func() {
+		signal.Stop(caught)
+		signal.Stop(relayed)
+		relay.Close()
+	}
 }
