@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 
 	"github.com/outlatch/outlatch/egress"
@@ -60,6 +61,7 @@ func (g *Gateway) assemble(folder *dataFolder, conf enforce.Config, l *listeners
 	conf.Record, conf.Lost = g.recordEvent, g.store.Lost
 	if g.addresses.dns.On() {
 		conf.DNSListen = g.addresses.dns.String()
+		conf.DNSAdmit = func(src netip.Addr) bool { return g.policy.Identify(mitm.Peer{Addr: src}) != nil }
 	}
 	if g.enforcer, err = enforce.New(conf); err != nil {
 		return err
