@@ -14,6 +14,7 @@ import (
 
 	"github.com/outlatch/outlatch/sandbox/internal/docker"
 	"github.com/outlatch/outlatch/sandbox/internal/tunnel"
+	"github.com/outlatch/outlatch/sandbox/internal/wire"
 )
 
 // A ContainerSpec describes a sandbox on a Docker engine. Its Workspace, if
@@ -89,7 +90,7 @@ type Container struct {
 	streams []*docker.Stream
 	tunnel  *tunnel.Tunnel
 	control net.Conn
-	ready   gatewayReady
+	ready   wire.Offer
 	// helper runs this program inside the workload.
 	helper []string
 
@@ -143,9 +144,6 @@ func (c *Container) start(ctx context.Context) error {
 	defer close(c.started)
 	return c.workload.Start(ctx)
 }
-
-// Info returns what the gateway passed to [Attachment.Ready].
-func (c *Container) Info() []byte { return c.ready.Info }
 
 // GatewayDone is closed when the gateway has ended, which before Close is a failure.
 // Then the sandbox has no link.

@@ -25,8 +25,10 @@ const (
 	// HostName is how containers name the machine that their engine runs on.
 	HostName = "host.docker.internal"
 
-	gatewayTemp = "/run/tmp"
-	helperDir   = "/.outlatch"
+	// GatewayTemp is a writable folder in the gateway's container, where sockets work.
+	GatewayTemp = "/run/tmp"
+
+	helperDir = "/.outlatch"
 	// flushLimit is how long a gateway may take to write its last records.
 	flushLimit = time.Minute
 )
@@ -38,12 +40,8 @@ type (
 		Settings, Roots []byte
 		Loopback        []netip.AddrPort
 	}
-	gatewayReady struct {
-		wire.Offer
-		Info []byte
-	}
 	gatewayMessage struct {
-		Ready *gatewayReady
+		Ready *wire.Offer
 		Error string
 	}
 )
@@ -109,7 +107,7 @@ var (
 
 func (c *Container) gatewayConfig(image string) docker.Config {
 	g := c.spec.Gateway
-	mounts := []docker.Mount{{Volume: c.owner.name(linkVolume), Target: wire.Dir}, {Target: gatewayTemp}}
+	mounts := []docker.Mount{{Volume: c.owner.name(linkVolume), Target: wire.Dir}, {Target: GatewayTemp}}
 	for _, path := range slices.Concat([]string{g.DataDir}, g.Writable, g.Readable) {
 		if !slices.ContainsFunc(mounts, func(m docker.Mount) bool { return m.Target == path }) {
 			mounts = append(mounts, docker.Mount{Host: path, Target: path, ReadOnly: path != g.DataDir && !slices.Contains(g.Writable, path)})
@@ -117,7 +115,7 @@ func (c *Container) gatewayConfig(image string) docker.Config {
 	}
 	return docker.Config{
 		Name: c.owner.name(gatewayRole), Labels: c.owner.labels(gatewayRole), Image: image, Cmd: g.Args,
-		User: "0", Env: []string{"TMPDIR=" + gatewayTemp}, Mounts: mounts,
+		User: "0", Env: []string{"TMPDIR=" + GatewayTemp}, Mounts: mounts,
 		Network: "bridge", ExtraHosts: []string{HostName + ":host-gateway"},
 		Sysctls: map[string]string{"net.ipv4.ip_forward": "1", "net.netfilter.nf_conntrack_acct": "1"},
 		// It needs the others only to become the data folder's owner.
@@ -177,7 +175,7 @@ func (c *Container) startService(ctx context.Context, made **docker.Container, c
 }
 
 // attach opens the tunnel and tells the gateway to start.
-func (c *Container) attach(stdio tunnel.Stdio) (<-chan gatewayReady, error) {
+func (c *Container) attach(stdio tunnel.Stdio) (<-chan wire.Offer, error) {
 	var err error
 	if c.tunnel, err = tunnel.Open(stdio, true); err != nil {
 		return nil, err
@@ -200,7 +198,7 @@ func (c *Container) attach(stdio tunnel.Stdio) (<-chan gatewayReady, error) {
 		return nil, died
 	}
 	c.control, c.ended = control, make(chan struct{})
-	ready := make(chan gatewayReady, 1)
+	ready := make(chan wire.Offer, 1)
 	c.group.Go(func() {
 		defer close(c.ended)
 		// A failure to send shows as a failure to receive.

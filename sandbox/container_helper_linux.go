@@ -59,7 +59,7 @@ func helperLink() error {
 		defer cancel()
 		_, _ = io.Copy(io.Discard, os.Stdin)
 	}()
-	return wire.Hold(ctx, func(wire.Offer) error { return nil }, sync.OnceFunc(func() { _ = json.NewEncoder(os.Stdout).Encode(argv) }))
+	return holdLink(ctx, func(wire.Offer) error { return nil }, sync.OnceFunc(func() { _ = json.NewEncoder(os.Stdout).Encode(argv) }))
 }
 
 // helperIdle runs the image's own command, if any, and outlives it.

@@ -22,12 +22,16 @@ import (
 )
 
 // ServeContainer runs a gateway, in a container, for the container in which
-// [HoldLink] runs. The two share a volume at /run/outlatch.
-func ServeContainer(ctx context.Context, run GatewayFunc) error {
-	return serveLink(ctx, nil, run, func(gatewayReady) {})
+// [HoldLink] runs. The two share a volume at /run/outlatch. It first executes
+// this program again as the owner of dataDir.
+func ServeContainer(ctx context.Context, dataDir string, run GatewayFunc) error {
+	if err := becomeOwner(dataDir); err != nil {
+		return err
+	}
+	return serveLink(ctx, nil, run, func(wire.Offer) {})
 }
 
-func serveLink(ctx context.Context, settings []byte, run GatewayFunc, announce func(gatewayReady)) error {
+func serveLink(ctx context.Context, settings []byte, run GatewayFunc, announce func(wire.Offer)) error {
 	if err := wire.Create(); err != nil {
 		return err
 	}
@@ -37,10 +41,12 @@ func serveLink(ctx context.Context, settings []byte, run GatewayFunc, announce f
 	var linkErr error
 	err := run(ctx, Attachment{
 		Link:     Link{Interface: wire.Interface},
+		Address:  wire.Gateway4.Addr(),
+		Peer:     wire.Workload4.Addr(),
 		Settings: settings,
-		Ready: func(ca []byte, env []string, info []byte) {
-			offer := wire.Offer{CA: ca, Env: env}
-			announce(gatewayReady{offer, info})
+		Ready: func(ca []byte, env []string, ports []uint16) {
+			offer := wire.Offer{CA: ca, Env: env, Ports: ports}
+			announce(offer)
 			group.Go(func() {
 				defer cancel()
 				linkErr = wire.Serve(ctx, offer)
@@ -57,7 +63,7 @@ func serveLink(ctx context.Context, settings []byte, run GatewayFunc, announce f
 // the other side. It first executes this program again as the owner of dataDir.
 func ServeAttached(ctx context.Context, dataDir string, run GatewayFunc) error {
 	if err := becomeOwner(dataDir); err != nil {
-		return fmt.Errorf("taking the identity of %s's owner: %w", dataDir, err)
+		return err
 	}
 	// A pipe between, because closing stdin would not interrupt a read of it.
 	r, w := io.Pipe()
@@ -85,6 +91,8 @@ func ServeAttached(ctx context.Context, dataDir string, run GatewayFunc) error {
 	group.Go(func() {
 		defer cancel()
 		_, _ = io.Copy(io.Discard, control)
+		// The link goes before the rules do.
+		wire.Remove()
 	})
 	group.Go(func() {
 		t.Serve(func(name string) (net.Conn, error) {
@@ -104,7 +112,7 @@ func ServeAttached(ctx context.Context, dataDir string, run GatewayFunc) error {
 		if err := trustRoots(start.Roots); err != nil {
 			return err
 		}
-		return serveLink(ctx, start.Settings, run, func(r gatewayReady) { _ = messages.Encode(gatewayMessage{Ready: &r}) })
+		return serveLink(ctx, start.Settings, run, func(o wire.Offer) { _ = messages.Encode(gatewayMessage{Ready: &o}) })
 	}()
 	var end gatewayMessage
 	if err != nil {
@@ -122,17 +130,26 @@ func trustRoots(roots []byte) error {
 	return errors.Join(os.WriteFile(file, roots, 0o644), os.Setenv("SSL_CERT_FILE", file))
 }
 
-// becomeOwner executes this program again as the owner of dir, with NET_ADMIN
-// alone, so that the records belong to the user. An engine cannot start a
-// process like that: it gives capabilities to root only.
+// becomeOwner executes this program again as the owner of dir, or of the folder
+// that will hold it, with NET_ADMIN alone. An engine cannot start a process
+// like that: it gives capabilities to root only.
 func becomeOwner(dir string) error {
 	var stat unix.Stat_t
-	if err := unix.Stat(dir, &stat); err != nil || int(stat.Uid) == os.Geteuid() {
-		return err
+	err := unix.Stat(dir, &stat)
+	switch {
+	case errors.Is(err, unix.ENOENT) && dir != filepath.Dir(dir):
+		return becomeOwner(filepath.Dir(dir))
+	case err == nil && int(stat.Uid) == os.Geteuid():
+		return nil
+	case err == nil:
+		err = executeAs(uintptr(stat.Uid), uintptr(stat.Gid))
 	}
+	return fmt.Errorf("cannot become the owner of %s: %w; the container needs the user root and the capabilities NET_ADMIN, SETUID and SETGID", dir, err)
+}
+
+func executeAs(uid, gid uintptr) error {
 	// Each call changes this thread only, and exec discards the others.
 	runtime.LockOSThread()
-	uid, gid := uintptr(stat.Uid), uintptr(stat.Gid)
 	for _, call := range [][4]uintptr{
 		{unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1},
 		{unix.SYS_SETGROUPS},
@@ -163,12 +180,35 @@ func becomeOwner(dir string) error {
 // join that namespace. Before the link carries anything, dir has the files of
 // [WriteTrust], and env.sh, which exports their variables and the gateway's.
 func HoldLink(ctx context.Context, dir string) error {
-	return wire.Hold(ctx, func(offer wire.Offer) error {
+	return holdLink(ctx, func(offer wire.Offer) error {
 		if err := WriteTrust(dir, offer.CA); err != nil {
 			return err
 		}
 		return os.WriteFile(filepath.Join(dir, "env.sh"), profile(append(ClientEnv(dir, nil, nil), offer.Env...)), 0o644)
 	}, func() {})
+}
+
+// holdLink is [wire.Hold] with a relay for each port that is offered.
+func holdLink(ctx context.Context, offered func(wire.Offer) error, linked func()) error {
+	var group sync.WaitGroup
+	defer group.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	relayed := map[uint16]bool{}
+	return wire.Hold(ctx, func(offer wire.Offer) error {
+		for _, port := range offer.Ports {
+			if relayed[port] {
+				continue
+			}
+			ln, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+			if err != nil {
+				return err
+			}
+			relayed[port] = true
+			group.Go(func() { Relay(ctx, ln, fmt.Sprint(wire.Gateway4.Addr(), ":", port)) })
+		}
+		return offered(offer)
+	}, linked)
 }
 
 // Linked reports whether [HoldLink] has wired this network namespace.

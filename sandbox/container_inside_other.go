@@ -10,7 +10,7 @@ import (
 var errNotInContainer = errors.New("this runs only inside a Linux container")
 
 // ServeContainer needs Linux.
-func ServeContainer(context.Context, GatewayFunc) error { return errNotInContainer }
+func ServeContainer(context.Context, string, GatewayFunc) error { return errNotInContainer }
 
 // ServeAttached needs Linux.
 func ServeAttached(context.Context, string, GatewayFunc) error { return errNotInContainer }

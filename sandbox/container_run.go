@@ -30,6 +30,9 @@ func (c *Container) Run(ctx context.Context, cmd Command) (int, error) {
 	if err != nil {
 		return 0, startError(err)
 	}
+	if cmd.Started != nil {
+		cmd.Started()
+	}
 	return runProcess(ctx, cmd, process{stream, c.workload.Signal, c.workload.Resize, c.workload.Wait})
 }
 

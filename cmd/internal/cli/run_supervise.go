@@ -114,7 +114,7 @@ func (s *supervisor) start(ctx context.Context, hidden []string) (b *box, err er
 	go func() {
 		defer close(done)
 		if s.inContainer() {
-			b, err = s.startContainer(ctx, s.runOptions)
+			b, err = s.startContainer(ctx, s.runOptions, hidden)
 		} else {
 			b, err = s.startNative(ctx, s.runOptions, hidden)
 		}
@@ -165,7 +165,7 @@ func (s *supervisor) attend(ctx context.Context, b *box) (status int, err error)
 		})
 	})
 	idle, ended := s.signals, make(chan struct{})
-	if s.inContainer() || len(s.args) == 0 {
+	if s.detach && len(s.args) == 0 {
 		ready()
 	}
 	if len(s.args) > 0 || !s.detach {

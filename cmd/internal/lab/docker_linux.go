@@ -32,12 +32,20 @@ func (l *Lab) StartDocker(flags ...string) *Docker {
 	if !strings.Contains(l.Host.Must("dockerd", "--version"), "version 20.") {
 		l.WriteFile(config, "{}")
 	}
+	log := filepath.Join(l.Dir, "dockerd.log")
 	d := &Docker{Socket: l.Host.Path("/run/docker.sock")}
-	d.Process = l.Host.Start("dockerd", append([]string{
+	d.Process = l.Host.Start("sh", append([]string{
+		// containerd ignores the log level, and would bury a test's own output.
+		"-c", `exec dockerd "$@" 2>"$0"`, log,
 		"--config-file", config, "--data-root", dir + "/data", "--exec-root", "/run/docker", "--pidfile", "/run/docker.pid",
 		"--host", "unix:///run/docker.sock", "--group", "65534", "--exec-opt", "native.cgroupdriver=cgroupfs", "--log-level", "warn",
 	}, flags...)...)
-	d.Await("the engine to answer", func() bool { return l.Host.Run("docker", "version").Code == 0 })
+	d.Await("the engine to answer", func() bool {
+		if d.Exited() {
+			l.t.Logf("%s", l.Host.Must("cat", log))
+		}
+		return l.Host.Run("docker", "version").Code == 0
+	})
 	l.t.Cleanup(func() {
 		// Containers have namespaces of their own, so ending the lab's would not end them.
 		if ids := strings.Fields(l.Host.Run("docker", "ps", "--all", "--quiet").Stdout); len(ids) > 0 {

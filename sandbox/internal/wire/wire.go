@@ -29,4 +29,6 @@ var (
 type Offer struct {
 	CA  []byte
 	Env []string
+	// Ports of the gateway are to appear on the workload's loopback.
+	Ports []uint16
 }
