@@ -53,14 +53,17 @@ func (p *parser) unknownField(at span) *fault {
 	if bad := p.gapInClause(at); bad != nil {
 		return bad
 	}
+	if header := strings.TrimSuffix(strings.ToLower(name), "s"); strings.HasSuffix(header, ".header") && strings.HasPrefix(p.src[at.end:], "[") {
+		return at.faultf("unknown field %s", name).replace(namespaceOf(header) + ".header")
+	}
+	if bare := strings.TrimSuffix(name, ".eq"); lookup(bare).Type == Name {
+		return at.faultf("%s takes no operator", bare).replace(bare)
+	}
 
 	compared := infixOperator.FindStringSubmatch(p.src[at.end:])
 	isClause := compared != nil && compared[3] == "" && !strings.HasPrefix(p.src[at.end:], "://")
 	if fixed := nearestClause(name); fixed != "" && fixed != name && (isClause || strings.Contains(name, ".")) {
 		return at.faultf("unknown field %s", name).replace(fixed)
-	}
-	if header := strings.TrimSuffix(strings.ToLower(name), "s"); strings.HasSuffix(header, ".header") && strings.HasPrefix(p.src[at.end:], "[") {
-		return at.faultf("unknown field %s", name).replace(namespaceOf(header) + ".header")
 	}
 	if isClause && name != "" {
 		names := make([]string, len(fields))
@@ -137,7 +140,11 @@ func nearest(word string, choices []string) string {
 	if len(word) < 4 {
 		least = 2
 	}
+	letters := func(s string) string { return string(slices.Sorted(slices.Values([]byte(s)))) }
 	for _, choice := range choices {
+		if len(word) == len(choice) && letters(word) == letters(choice) {
+			return choice
+		}
 		if len(word) > len(choice)+least || strings.Count(word, ".") != strings.Count(choice, ".") {
 			continue
 		}

@@ -21,9 +21,7 @@ const fromRecords = " FROM records r CROSS JOIN traits t ON t.id = r.traits WHER
 
 const (
 	hostColumn = "iif(t.host = '', t.address, t.host)"
-	// rtrim drops the bytes after the last dot or slash, since it is given all the others.
-	extStem   = "rtrim(r.path, replace(replace(r.path, '.', ''), '/', ''))"
-	extColumn = "iif(substr(" + extStem + ", -1) = '.', substr(r.path, length(" + extStem + ")), '')"
+	extColumn  = "extension(CAST(r.path AS BLOB))"
 )
 
 func ifHTTP(column string) string     { return "iif(t.kind = 'http', " + column + ", NULL)" }

@@ -3,6 +3,7 @@ package store
 import (
 	"database/sql/driver"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -25,13 +26,21 @@ type probes struct {
 }
 
 func (p *probes) register(lite *sqlite.Driver) error {
-	return lite.RegisterScalarFunction("probe", -1, func(_ *sqlite.FunctionContext, args []driver.Value) (driver.Value, error) {
-		found, ok := p.byHandle.Load(args[0])
-		if !ok {
-			return nil, errors.New("the search has ended")
-		}
-		return found.(probe)(args[1:])
-	})
+	return errors.Join(lite.RegisterScalarFunction("probe", -1, p.call), lite.RegisterScalarFunction("extension", 1, extension))
+}
+
+func (p *probes) call(_ *sqlite.FunctionContext, args []driver.Value) (driver.Value, error) {
+	found, ok := p.byHandle.Load(args[0])
+	if !ok {
+		return nil, errors.New("the search has ended")
+	}
+	return found.(probe)(args[1:])
+}
+
+// extension takes its path as a blob, since SQLite's text ends at a NUL.
+func extension(_ *sqlite.FunctionContext, args []driver.Value) (driver.Value, error) {
+	text, _ := args[0].([]byte)
+	return path.Ext(string(text)), nil
 }
 
 func (q *search) add(p probe) int64 {
