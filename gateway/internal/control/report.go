@@ -177,7 +177,7 @@ func (s *portSet) addTried(r api.Record) {
 
 func (s *portSet) add(ports ...int) {
 	for _, port := range ports {
-		if p := uint16(port); p != 0 { //nolint:gosec // recorded from a uint16
+		if p := uint16(port); p != 0 {
 			s.ranges = append(s.ranges, egress.PortRange{First: p, Last: p})
 		}
 	}

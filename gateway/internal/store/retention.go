@@ -66,7 +66,11 @@ func (w *writer) expire() error {
 		if !overQuota && oldest[0].lastTime >= cutoff {
 			return nil
 		}
-		if err := w.drop(oldest[0]); err != nil {
+		err = w.drop(oldest[0])
+		if isFull(err) && os.Remove(w.path(segmentFile(oldest[0].id))) == nil { // deleting rows takes space too
+			err = w.drop(oldest[0])
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -91,7 +95,7 @@ func (w *writer) drop(old segmentRow) error {
 	if err != nil {
 		return err
 	}
-	w.expired.Add(uint64(n)) //nolint:gosec // a count of rows
+	w.expired.Add(uint64(n))
 	if err := os.Remove(w.path(segmentFile(old.id))); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -160,7 +164,7 @@ func (s *Store) recover() error {
 		return interruptOpen(tx)
 	})
 	if err == nil {
-		s.losses.add(uint64(lost), causeDamage) //nolint:gosec // a count of rows
+		s.losses.add(uint64(lost), causeDamage)
 	}
 	return err
 }

@@ -68,7 +68,7 @@ const (
 	stateInterrupted // it was open when its gateway stopped
 )
 
-func siteOf(host string) int64 { return int64(int32(crc32.ChecksumIEEE([]byte(host)))) } //nolint:gosec // wrapping keeps it to four bytes
+func siteOf(host string) int64 { return int64(int32(crc32.ChecksumIEEE([]byte(host)))) }
 
 type formatError struct{ found int }
 

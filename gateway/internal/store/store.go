@@ -28,7 +28,7 @@ var ErrNotFound = errors.New("not found")
 type Options struct {
 	Quota      int64         // bytes on disk, beyond which the oldest records go
 	MaxAge     time.Duration // beyond which a record goes
-	QueueBytes int64         // memory for records not yet written; 64 MiB by default
+	QueueBytes int64         // memory for records not yet written; 128 MiB by default
 	Logger     *slog.Logger
 }
 
@@ -60,7 +60,7 @@ type Store struct {
 
 func newStore(dataDir string, options Options) (*Store, error) {
 	dir, err := filepath.Abs(filepath.Join(dataDir, "records"))
-	options.QueueBytes = cmp.Or(options.QueueBytes, 64<<20)
+	options.QueueBytes = cmp.Or(options.QueueBytes, 128<<20)
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	s := &Store{folder: folder{dir}, options: options, probes: &probes{}}
 	s.queue.init(options.QueueBytes)

@@ -1,0 +1,140 @@
+package store
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/outlatch/outlatch/.ci/testenv"
+)
+
+// smallDisk runs the test again in a mount namespace of its own. There it
+// returns a tmpfs of that size; in the first run it returns "".
+func smallDisk(t *testing.T, size string) string {
+	const inside = "OUTLATCH_TEST_MOUNTS"
+	testenv.Root(t)
+	if os.Getenv(inside) == "" {
+		child := exec.Command(must(os.Executable()), "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), inside+"=1")
+		child.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+		if out, err := child.CombinedOutput(); child.ProcessState == nil {
+			testenv.Missing(t, "cannot make a mount namespace: %v", err)
+		} else if err != nil {
+			t.Errorf("%v\n%s", err, out)
+		}
+		return ""
+	}
+	dir := t.TempDir()
+	must(0, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
+	t.Cleanup(func() { syscall.Unmount(dir, syscall.MNT_DETACH) })
+	return dir
+}
+
+func fillDisk(dir string) (free func()) {
+	name := filepath.Join(dir, "filler")
+	os.WriteFile(name, make([]byte, 2<<20), 0o600)
+	return func() { must(0, os.Remove(name)) }
+}
+
+func TestAFullDiskLeavesWholeRecordsAndACountedGap(t *testing.T) {
+	dir := smallDisk(t, "1m")
+	if dir == "" {
+		return
+	}
+	s, stop := running(t, dir, Options{})
+	body, sent := strings.Repeat("x", 20<<10), 0
+	send := func(n int) {
+		for range n {
+			s.Add(exchange("a.test", "/", 200, body))
+			flush(t, s)
+			sent++
+		}
+	}
+	check := func(s *Store) (last bool) {
+		t.Helper()
+		records, lost := all(t, s, Filter{}), 0
+		for _, r := range records {
+			got := must(s.Content(t.Context(), r.ID)).Response
+			if last = string(got.Body) == body; last == r.Cut || len(got.Head) == 0 {
+				t.Errorf("record %+v has %d bytes of its body", r, len(got.Body))
+			}
+		}
+		for _, gap := range s.Gaps() {
+			equal(t, "cause", gap.Cause, causeFull)
+			lost += int(gap.Records)
+		}
+		if lost == 0 || len(records) < 3 || len(records)+lost != sent {
+			t.Errorf("of %d records, %d were kept and %d counted as lost", sent, len(records), lost)
+		}
+		return last
+	}
+
+	send(3)
+	free := fillDisk(dir)
+	send(20)
+	equal(t, "full", s.Full(), true)
+	check(s)
+
+	free()
+	eventually(t, "the store notices the space, with no traffic", func() bool { return !s.Full() })
+	send(1)
+	equal(t, "the record after the gap is whole", check(s), true)
+
+	fillDisk(dir)
+	send(20)
+	stop()
+	os.WriteFile(filepath.Join(dir, "more"), make([]byte, 2<<20), 0o600)
+	check(finished(t, dir))
+}
+
+func TestAReadOnlyFolderCanBeRead(t *testing.T) {
+	disk := smallDisk(t, "64m")
+	if disk == "" {
+		return
+	}
+	for _, name := range []string{"stopped", "killed", "copied without shm"} {
+		dir := filepath.Join(disk, name)
+		killUnderLoad(dir, loadPerSecond)
+		switch name {
+		case "stopped":
+			_, stop := running(t, dir, Options{})
+			stop()
+		case "copied without shm":
+			must(0, os.Remove(filepath.Join(dir, "records", indexFile+"-shm")))
+		}
+	}
+	must(0, syscall.Mount("", disk, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
+
+	for _, folder := range must(os.ReadDir(disk)) {
+		s := finished(t, filepath.Join(disk, folder.Name()))
+		if r := all(t, s, Filter{})[0]; r.Open || len(all(t, s, where(`resp.body.cont:"/"`))) == 0 {
+			t.Errorf("%s: the first record is %+v, or no body was found", folder.Name(), r)
+		}
+		if err := s.Put(t.Context(), "key", 1); err == nil || !strings.Contains(err.Error(), "cannot be written") {
+			t.Errorf("%s: saving gave %v", folder.Name(), err)
+		}
+	}
+}
+
+func TestFilesArePrivateAndBelongToTheFoldersOwner(t *testing.T) {
+	testenv.Root(t)
+	const user = 4321
+	dir := t.TempDir()
+	must(0, os.Chown(dir, user, user))
+	s, _ := running(t, dir, Options{})
+	s.Add(exchange("a.test", "/", 200, "x"))
+	flush(t, s)
+	var names []string
+	filepath.Walk(s.dir, func(path string, info fs.FileInfo, _ error) error {
+		if stat := info.Sys().(*syscall.Stat_t); stat.Uid != user || stat.Gid != user || info.Mode().Perm()&0o077 != 0 {
+			t.Errorf("%s is %v and belongs to %d:%d", path, info.Mode(), stat.Uid, stat.Gid)
+		}
+		names = append(names, info.Name())
+		return nil
+	})
+	equal(t, "files", names, []string{"records", "00000001.seg", "index.db", "index.db-shm", "index.db-wal", "lost.json"})
+}
