@@ -119,8 +119,8 @@ type Limits struct {
 	Idle time.Duration
 	// HalfClosed replaces Idle once one side has finished sending. Default 1 minute.
 	HalfClosed time.Duration
-	// Handshake bounds a TLS or proxy handshake, and the arrival of a request's
-	// head once it has begun. Default 30 seconds.
+	// Handshake bounds a TLS or proxy handshake, and a pause in the middle of a
+	// request's head. Default 30 seconds.
 	Handshake time.Duration
 	// Drain is how long traffic in progress may take to finish at shutdown. Default 5 seconds.
 	Drain time.Duration

@@ -1,34 +1,123 @@
 package mitm
 
 import (
-	"context"
+	"crypto/rand"
+	"crypto/tls"
 	"errors"
-	"net"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/outlatch/outlatch/mitm/internal/certs"
+	"github.com/outlatch/outlatch/mitm/internal/explicit"
 )
 
-// A Proxy judges, relays and records its clients' traffic.
-type Proxy struct{ limits Limits }
+// A Proxy judges, relays and records its clients' traffic. It may serve any number of listeners at once.
+type Proxy struct {
+	cfg    Config
+	id     string // marks what we send through the chain
+	minter *certs.Minter
+	port   *explicit.Port
+
+	webTLS, otherTLS *tls.Config // towards clients, with and without ALPN
+	tickets          tls.ClientSessionCache
+
+	pool  pool
+	rates rates
+	masks sync.Map // inject.Secret to inject.Mask
+
+	generation atomic.Uint64 // counts calls of Recheck
+	keys       atomic.Uint64
+	chainDown  atomic.Bool
+
+	connections, turningAway  atomic.Int64
+	sent, received            atomic.Uint64
+	upstreamErrors, tlsErrors atomic.Uint64
+	chained, bypassed         atomic.Uint64
+
+	mu      sync.Mutex
+	servers map[*server]struct{}
+}
 
 // New returns a proxy. It starts nothing.
-func New(cfg Config) (*Proxy, error) { return &Proxy{cfg.Limits.withDefaults()}, nil }
-
-// ServeExplicit serves HTTP proxy and SOCKS5 clients on ln until ctx ends.
-func (p *Proxy) ServeExplicit(ctx context.Context, ln net.Listener) error {
-	return errors.ErrUnsupported
+func New(cfg Config) (*Proxy, error) {
+	if err := check(cfg); err != nil {
+		return nil, err
+	}
+	cfg.Limits = cfg.Limits.withDefaults()
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	if cfg.Record == nil {
+		cfg.Record = func(*Exchange) {}
+	}
+	minter, err := certs.NewMinter(cfg.CA.authority, time.Now)
+	if err != nil {
+		return nil, err
+	}
+	const ticketCount = 1024
+	p := &Proxy{
+		cfg: cfg, id: rand.Text(), minter: minter, servers: map[*server]struct{}{},
+		port:    explicit.New(cfg.Local, cfg.Logger, cfg.Limits.HeadSize, cfg.Limits.Handshake),
+		tickets: tls.NewLRUClientSessionCache(ticketCount),
+	}
+	p.webTLS, p.otherTLS = p.serverTLS(webProtocols), p.serverTLS(nil)
+	return p, nil
 }
 
-// ServeTransparent serves redirected connections on ln until ctx ends.
-func (p *Proxy) ServeTransparent(ctx context.Context, ln net.Listener) error {
-	return errors.ErrUnsupported
+func check(cfg Config) error {
+	l := cfg.Limits
+	switch {
+	case cfg.CA == nil || cfg.Dialer == nil || cfg.Identify == nil:
+		return errors.New("mitm: a Config needs CA, Dialer and Identify")
+	case l.HeadSize < 0 || l.Connections < 0 || min(l.Idle, l.HalfClosed, l.Handshake, l.Drain) < 0:
+		return errors.New("a proxy limit is negative; leave it out to get the default")
+	case cfg.Upstream != nil && !usable(cfg.Upstream, "http", "https", "socks5", "socks5h"):
+		return fmt.Errorf("bad upstream proxy %q: write http://HOST:PORT, https://HOST:PORT or socks5://HOST:PORT", cfg.Upstream.Redacted())
+	case cfg.Chain != nil && !usable(cfg.Chain.URL, "http", "https"):
+		return fmt.Errorf("bad chained proxy %q: write http://HOST:PORT", cfg.Chain.URL.Redacted())
+	}
+	return nil
 }
 
-// Recheck ends the traffic that its client's policy no longer allows.
-func (p *Proxy) Recheck() {}
+func usable(u *url.URL, schemes ...string) bool {
+	return u != nil && u.Hostname() != "" && slices.Contains(schemes, u.Scheme)
+}
 
 // Stats returns the counters.
-func (p *Proxy) Stats() Stats { return Stats{} }
+func (p *Proxy) Stats() Stats {
+	return Stats{
+		Connections: int(p.connections.Load()),
+		BytesSent:   p.sent.Load(), BytesReceived: p.received.Load(),
+		UpstreamErrors: p.upstreamErrors.Load(), TLSErrors: p.tlsErrors.Load(),
+		Chained: p.chained.Load(), ChainBypassed: p.bypassed.Load(),
+	}
+}
 
-// Replay sends one raw HTTP/1 request and returns its record.
-func (p *Proxy) Replay(ctx context.Context, client *Client, to Origin, raw []byte) *Exchange {
-	return &Exchange{}
+// Recheck ends the exchanges, tunnels and idle origin connections that their
+// client's policy no longer allows, and no others. Call it after a policy has changed.
+func (p *Proxy) Recheck() {
+	p.generation.Add(1)
+	for _, srv := range p.listening() {
+		for _, s := range srv.snapshot() {
+			for _, f := range s.snapshot() {
+				f.recheck()
+			}
+		}
+	}
+	p.pool.retain(func(o *originConn) bool {
+		client := p.cfg.Identify(o.peer)
+		return client != nil && o.allowedBy(client.Policy, o.key.connection())
+	})
+}
+
+func (p *Proxy) listening() []*server {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.servers))
 }

@@ -1,0 +1,214 @@
+package mitm
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/mitm/internal/sniff"
+)
+
+const (
+	// greetingWait is how long a client may be silent before we see whether the server speaks first.
+	greetingWait = 25 * time.Millisecond
+	// sniffWait is how long bytes that could yet become HTTP are held, where they could be tunnelled.
+	sniffWait = 500 * time.Millisecond
+)
+
+var webProtocols = []string{"h2", "http/1.1", "http/1.0"}
+
+func (s *session) serveTransparent() {
+	s.learnNames()
+	s.intercept()
+}
+
+func (s *session) learnNames() {
+	names, addr := s.proxy.cfg.Names, s.dest.host.Addr()
+	if names == nil || !addr.IsValid() {
+		return
+	}
+	if client := s.identify(); client != nil {
+		s.dest.names = names(client.Name, addr)
+	}
+}
+
+// intercept serves a connection whose destination is known and whose protocol is not.
+func (s *session) intercept() {
+	s.expect(greetingWait)
+	if _, err := s.conn.Peek(1); isTimeout(err) && s.awaitGreeting() {
+		return
+	}
+	s.serveProtocol()
+}
+
+func (s *session) serveProtocol() {
+	s.expect(s.proxy.cfg.Limits.Idle)
+	if _, err := s.conn.Peek(1); err != nil {
+		return
+	}
+	switch protocol := s.sniff(); {
+	case protocol == sniff.HTTP1:
+		s.serveHTTP1()
+	case protocol == sniff.HTTP2:
+		s.runHTTP2(s.newHTTP2(s.serveStream))
+	case protocol == sniff.TLS && !s.dest.tls:
+		s.serveTLS()
+	default:
+		s.serveOther()
+	}
+}
+
+func (s *session) sniff() sniff.Protocol {
+	defer s.conn.Resume()
+	protocol := sniff.Classify(s.conn.Buffered())
+	if protocol != sniff.Unsure {
+		return protocol
+	}
+	if s.mayTunnel() {
+		s.expect(sniffWait)
+	} else {
+		s.expect(s.proxy.cfg.Limits.Handshake)
+	}
+	for protocol == sniff.Unsure {
+		if len(s.conn.Buffered()) >= s.proxy.cfg.Limits.HeadSize {
+			return sniff.HTTP1 // which refuses it for its size
+		}
+		if s.conn.Fill() != nil {
+			return sniff.Other
+		}
+		protocol = sniff.Classify(s.conn.Buffered())
+	}
+	return protocol
+}
+
+func (s *session) mayTunnel() bool {
+	f := s.newTunnel(egress.Stream)
+	defer f.forget()
+	return f.judge() == nil
+}
+
+// serveOther relays what is not HTTP if a direct rule covers it, and refuses it if not.
+func (s *session) serveOther() {
+	f := s.newTunnel(egress.Stream)
+	why := f.judge()
+	if why == nil {
+		f.tunnel()
+		return
+	}
+	why.cause = fmt.Errorf("the traffic is not HTTP, and %w", why.cause)
+	f.finish(why)
+	head, body := why.page(true)
+	_, _ = s.conn.Write([]byte(head.Text + body))
+	s.conn.Linger(lingerTime)
+}
+
+func (s *session) serveTLS() {
+	s.expect(s.proxy.cfg.Limits.Handshake)
+	hello, err := sniff.ReadHello(s.conn.Peek)
+	s.conn.Resume()
+	if err != nil {
+		s.serveOther()
+		return
+	}
+	if hello.ServerName != "" {
+		if s.dest.serverName, err = egress.ParseHost(hello.ServerName); err != nil {
+			s.recordConnection(refusal(http.StatusBadRequest, codeProtocol, "the TLS server name is malformed: %w", err))
+			return
+		}
+	}
+
+	f := s.newTunnel(egress.Web)
+	f.query.Scheme, f.record.TLS = "https", true
+	why := f.judge()
+	web := slices.ContainsFunc(hello.Protocols, func(p string) bool { return slices.Contains(webProtocols, p) })
+	switch {
+	case why != nil && !s.peer.Transparent:
+		f.finish(why)
+		return
+	case why == nil && f.route.decision.Passthrough:
+		f.tunnel()
+		return
+	case why == nil && !web && hello.Protocols != nil && s.mayTunnel():
+		// We could not answer for the origin in a protocol that we do not speak.
+		f.forget()
+		s.serveOther()
+		return
+	}
+	// A redirected client that is denied gets its handshake too, so that it can read why.
+	f.forget()
+	s.handshake(cmp.Or(s.dest.serverName, s.dest.host), web)
+}
+
+type leafKey struct{}
+
+func (p *Proxy) serverTLS(protocols []string) *tls.Config {
+	return &tls.Config{
+		NextProtos: protocols,
+		MinVersion: tls.VersionTLS10, // the tools under test choose how old they are
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return p.minter.Leaf(hello.Context().Value(leafKey{}).(egress.Host).String())
+		},
+		DynamicRecordSizingDisabled: true,
+	}
+}
+
+func (s *session) handshake(name egress.Host, web bool) {
+	cfg := s.proxy.otherTLS
+	if web {
+		cfg = s.proxy.webTLS
+	}
+	s.dest.tls = true
+	_ = s.conn.SetDeadline(time.Now().Add(s.proxy.cfg.Limits.Handshake))
+	_, err := s.conn.StartTLS(context.WithValue(context.Background(), leafKey{}, name), tls.Server, cfg)
+	_ = s.conn.SetDeadline(time.Time{})
+	switch {
+	case err != nil:
+		s.proxy.tlsErrors.Add(1)
+		s.recordConnection(handshakeFailure(err))
+	case web:
+		s.serveProtocol()
+	default:
+		s.intercept()
+	}
+}
+
+const trustAdvice = "make it trust the CA that `outlatch ca` prints (`outlatch env` sets the usual variables), " +
+	`or set tls = "passthrough" on the rule if it pins its certificates`
+
+func handshakeFailure(err error) *failure {
+	switch alert := remoteAlert(err); {
+	case isCertificateAlert(alert):
+		err = fmt.Errorf("the client refused the gateway's certificate (%s): %s", alert, trustAdvice)
+	case errors.Is(err, io.EOF), isReset(err), isUnreadableAlert(err):
+		err = fmt.Errorf("the client broke off the TLS handshake, most likely because it refused the gateway's certificate: %s", trustAdvice)
+	default:
+		err = fmt.Errorf("TLS handshake with the client failed: %w", err)
+	}
+	return &failure{code: codeTLS, cause: err, byClient: true}
+}
+
+// recordConnection records a connection on which nothing was relayed.
+func (s *session) recordConnection(why *failure) {
+	f := s.newTunnel(egress.Web)
+	if !s.dest.host.IsValid() {
+		if client := s.identify(); client != nil {
+			f.record.Sandbox = client.Name
+		}
+	} else if denial := f.judge(); denial != nil && (why == nil || !why.denies) {
+		why = denial
+	}
+	switch {
+	case why == nil && s.dest.tls:
+		f.note("the client closed without a request; if it refused the gateway's certificate, " + trustAdvice)
+	case why == nil:
+		f.note("the client closed without sending anything")
+	}
+	f.finish(why)
+}

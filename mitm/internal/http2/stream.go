@@ -1,0 +1,240 @@
+package http2
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"sync"
+
+	h2 "golang.org/x/net/http2"
+
+	"github.com/outlatch/outlatch/mitm/internal/http1"
+)
+
+// A Reset is the code with which a stream was reset.
+type Reset h2.ErrCode
+
+func (r Reset) Error() string { return fmt.Sprintf("the HTTP/2 stream was reset (%v)", h2.ErrCode(r)) }
+
+// ErrMalformed is a message that breaks the rules of HTTP/2.
+var ErrMalformed = errors.New("malformed HTTP/2 message")
+
+var errClosed = errors.New("the HTTP/2 stream is closed")
+
+// A Stream carries one exchange. One goroutine may read it while another writes.
+type Stream struct {
+	conn *Conn
+
+	// The connection's lock guards the rest.
+	id       uint32 // 0 until a request is written
+	method   string
+	readable sync.Cond
+	heads    []received
+	in       output
+	lent     *bytes.Buffer // what Next last returned
+	trailer  string
+	expected int64 // bytes that content-length has yet to account for, or -1
+
+	gotHead, gotEnd, sentEnd, closed bool
+	err                              error
+	onFail                           func(error)
+
+	sendWindow, receiveWindow, unreturned int
+}
+
+type received struct {
+	head *http1.Head
+	end  bool
+	err  error
+}
+
+// ReadHead returns the next head, and whether a body or a trailer follows it.
+func (s *Stream) ReadHead() (head *http1.Head, more bool, err error) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	for len(s.heads) == 0 {
+		if s.err != nil {
+			return nil, false, s.err
+		}
+		s.readable.Wait()
+	}
+	r := s.heads[0]
+	s.heads = s.heads[1:]
+	return r.head, !r.end, r.err
+}
+
+// Ready reports whether Next would return at once.
+func (s *Stream) Ready() bool {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	return s.in.size() > 0 || s.gotEnd
+}
+
+// Next returns as much of the body as has arrived, valid until the next call or Close.
+func (s *Stream) Next() (p []byte, last bool, err error) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	recycle(s.lent)
+	s.lent = nil
+	for s.in.size() == 0 && !s.gotEnd {
+		if s.err != nil {
+			return nil, false, s.err
+		}
+		s.readable.Wait()
+	}
+	if s.lent = s.in.take(); s.lent != nil {
+		p = s.lent.Bytes()
+	}
+	s.credit(len(p))
+	return p, s.gotEnd, nil
+}
+
+// Trailer returns the lines of the trailer, once the body has ended.
+func (s *Stream) Trailer() string {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	return s.trailer
+}
+
+// OnFail has f called, on a goroutine of its own, if the stream is reset or its connection ends.
+func (s *Stream) OnFail(f func(error)) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.onFail = f; s.err != nil {
+		s.notify()
+	}
+}
+
+func (s *Stream) notify() {
+	if f, err := s.onFail, s.err; f != nil {
+		s.conn.workers.Go(func() { f(err) })
+	}
+}
+
+// Write sends some of the body, waiting for flow control. A last piece ends the
+// stream, after the lines of trailer if there are any.
+func (s *Stream) Write(p []byte, last bool, trailer string) error {
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.flush()
+	for len(p) > 0 || last && trailer == "" && !s.sentEnd {
+		if s.err != nil {
+			return s.err
+		}
+		n := max(min(len(p), defaultFrameSize, s.sendWindow, c.sendWindow), 0)
+		if len(p) > 0 && (n == 0 || c.out.size() >= highWater) {
+			if c.out.size() > 0 {
+				c.flush()
+			}
+			c.writable.Wait()
+			continue
+		}
+		s.sendWindow -= n
+		c.sendWindow -= n
+		end := last && trailer == "" && n == len(p)
+		_ = c.framer.WriteData(s.id, end, p[:n])
+		p = p[n:]
+		s.sent(end)
+	}
+	if !last || trailer == "" {
+		return nil
+	}
+	if s.err != nil {
+		return s.err
+	}
+	c.encodeFields(http1.Fields(trailer), nil)
+	s.writeBlock(true)
+	return nil
+}
+
+// Abort resets the stream, with the code of cause if that is a [Reset].
+func (s *Stream) Abort(cause error) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.abort(cause)
+}
+
+func (s *Stream) abort(cause error) {
+	c := s.conn
+	if s.onFail = nil; c.streams[s.id] == s {
+		code := h2.ErrCodeCancel
+		switch reset, ok := errors.AsType[Reset](cause); {
+		case c.handler != nil && s.sentEnd:
+			code = h2.ErrCodeNo // the response is whole; the rest of the request is not wanted
+		case ok && h2.ErrCode(reset) != h2.ErrCodeRefusedStream:
+			code = h2.ErrCode(reset)
+		case c.handler != nil:
+			code = h2.ErrCodeInternal
+		}
+		_ = c.framer.WriteRSTStream(s.id, code)
+		c.flush()
+	}
+	s.fail(errClosed)
+}
+
+// Close gives the stream up, and resets it if it has not ended. Nothing may be reading it.
+func (s *Stream) Close() {
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.closed {
+		return
+	}
+	s.closed = true
+	s.abort(nil)
+	c.credit(s.in.size())
+	recycle(s.in.take())
+	recycle(s.lent)
+	s.lent = nil
+	if c.users--; c.users == 0 {
+		c.watchIdle()
+		if c.draining {
+			c.flush()
+		}
+	}
+}
+
+// fail ends the stream. What has already arrived can still be read.
+func (s *Stream) fail(err error) {
+	if s.err != nil {
+		return
+	}
+	s.err = err
+	delete(s.conn.streams, s.id)
+	s.readable.Broadcast()
+	s.conn.writable.Broadcast()
+	s.notify()
+}
+
+func (s *Stream) malformed(why string) error {
+	return h2.StreamError{StreamID: s.id, Code: h2.ErrCodeProtocol, Cause: errors.New(why)}
+}
+
+func (s *Stream) arrived(end bool) error {
+	if end && s.expected > 0 {
+		return s.malformed("it is shorter than its content-length")
+	}
+	if s.gotEnd = end; end && s.sentEnd {
+		delete(s.conn.streams, s.id)
+	}
+	s.readable.Signal()
+	return nil
+}
+
+func (s *Stream) sent(end bool) {
+	if s.sentEnd = end; end && s.gotEnd {
+		delete(s.conn.streams, s.id)
+	}
+}
+
+func (s *Stream) credit(n int) {
+	c := s.conn
+	c.credit(n)
+	if s.unreturned += n; s.unreturned >= streamWindow/4 && !s.gotEnd && s.err == nil {
+		_ = c.framer.WriteWindowUpdate(s.id, uint32(s.unreturned))
+		s.receiveWindow += s.unreturned
+		s.unreturned = 0
+		c.flush()
+	}
+}

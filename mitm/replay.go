@@ -1,0 +1,79 @@
+package mitm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/mitm/internal/http1"
+	"github.com/outlatch/outlatch/mitm/internal/wire"
+)
+
+// Replay sends one HTTP/1 request, byte for byte, under the client's policy and
+// with its secrets. It uses a new connection, never retries and follows no
+// redirect. The record, which also tells of any refusal or failure, is returned
+// rather than passed to [Config.Record].
+func (p *Proxy) Replay(ctx context.Context, client *Client, to Origin, raw []byte) *Exchange {
+	if client == nil || client.Policy == nil {
+		client = &Client{Policy: egress.NewPolicy(nil, egress.Settings{})}
+	}
+	script := &script{Reader: *bytes.NewReader(raw)}
+	s := &session{proxy: p, conn: wire.New(script), replayer: client}
+	head, err := s.prepareReplay(to)
+	if err != nil {
+		head = &http1.Head{Text: string(raw[:min(len(raw), p.cfg.Limits.HeadSize)]), Version: "HTTP/1.1"}
+	}
+	x := s.newExchange(head)
+	x.watching, x.record.Sandbox = true, client.Name
+	x.mask = p.maskFor(client.Credentials)
+	if err != nil {
+		x.end(s.badRequest(err))
+		return x.record
+	}
+
+	defer context.AfterFunc(ctx, func() {
+		x.abort(&failure{code: codeTimeout, cause: fmt.Errorf("the replay was stopped: %w", context.Cause(ctx)), byClient: true})
+	})()
+	x.end(x.run())
+	if extra := script.Len() + len(s.conn.Buffered()); extra > 0 && x.requestCopy.ended && x.record.Status != 0 {
+		x.note(fmt.Sprintf("%d bytes after the end of the request were not sent", extra))
+	}
+	return x.record
+}
+
+func (s *session) prepareReplay(to Origin) (*http1.Head, error) {
+	s.dest = destination{port: to.Port, tls: to.TLS, fromURL: true}
+	var hostErr, nameErr error
+	s.dest.host, hostErr = egress.ParseHost(to.Host)
+	if to.SNI != "" && to.TLS {
+		s.dest.serverName, nameErr = egress.ParseHost(to.SNI)
+	}
+	if to.Port == 0 {
+		hostErr = errors.New("the port is missing")
+	}
+	text, err := http1.ReadHead(s.conn, s.proxy.cfg.Limits.HeadSize)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("its head does not end in a blank line")
+	}
+	if err = cmp.Or(hostErr, nameErr, err); err != nil {
+		return nil, err
+	}
+	return http1.ParseRequest(text)
+}
+
+// A script is a client that sends some bytes and ignores the answer.
+type script struct{ bytes.Reader }
+
+func (*script) Write(p []byte) (int, error)      { return len(p), nil }
+func (*script) Close() error                     { return nil }
+func (*script) LocalAddr() net.Addr              { return nil }
+func (*script) RemoteAddr() net.Addr             { return nil }
+func (*script) SetDeadline(time.Time) error      { return nil }
+func (*script) SetReadDeadline(time.Time) error  { return nil }
+func (*script) SetWriteDeadline(time.Time) error { return nil }
