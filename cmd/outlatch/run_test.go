@@ -248,3 +248,27 @@ func TestRunPrintsTheConsole(t *testing.T) {
 		}
 	})
 }
+
+func TestRunOnAHostWithAResolverDaemonAndNoIPv6(t *testing.T) {
+	runAsBoth(t, func(t *testing.T, l *lab.Lab, host *lab.Namespace, _ bool) {
+		l.Machine("api.corp.test").Web(lab.Text("hi"))
+		l.Host.Sysctl("net/ipv6/conf/default/disable_ipv6", "1")
+		// A copy of /etc, in the lab's mount namespace alone.
+		l.Host.Must("sh", "-ec", `cp -a /etc "$0/etc"; mkdir -p /run/systemd/resolve
+			(cat /etc/resolv.conf; echo search corp.test) >/run/systemd/resolve/stub-resolv.conf
+			ln -sf ../run/systemd/resolve/stub-resolv.conf "$0/etc/resolv.conf"; mount --bind "$0/etc" /etc`, l.TempDir())
+		if out := host.Must("outlatch", "run", "--allow", "api.corp.test", "--", "sh", "-ec", "getent hosts api >/dev/null; curl -sS https://api.corp.test"); out != "hi" {
+			t.Errorf("got %q", out)
+		}
+	})
+}
+
+func TestRunNamesTheProcessBehindDirectTraffic(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Machine("db.test").TCP(5432, lab.Echo)
+	sb := l.Host.Sandbox("--allow", "tcp://db.test:5432")
+	sb.MustSh("nc -d db.test 5432 >/dev/null 2>&1 &")
+	sb.AwaitRecord("the connection", func(r lab.Record) bool { return r.OutOfBand })
+	runExpect(t, "the records", sb.Must("traffic", "list", "--json"), `"process":"nc"`)
+}

@@ -107,7 +107,8 @@ func (n *Namespace) addVeth() (subnet, netlink.Link, error) {
 				continue
 			}
 			attrs := netlink.NewLinkAttrs()
-			attrs.Name = net.name()
+			// udev would replace a random hardware address while the link is in use.
+			attrs.Name, attrs.HardwareAddr = net.name(), []byte{0x02, 'o', 'l', 'a', byte(net.index >> 8), byte(net.index)}
 			link := netlink.NewVeth(attrs)
 			link.PeerName, link.PeerNamespace = innerName, netlink.NsFd(n.file.Fd())
 			switch err := netlink.LinkAdd(link); {
