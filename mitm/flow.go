@@ -49,7 +49,7 @@ type flow struct {
 	record   *Exchange
 	exchange *exchange // nil for a tunnel
 	reached  netip.Addr
-	live     bool // it is connected, so Recheck applies
+	tracked  bool
 	over     bool
 	failed   *failure
 	onAbort  func(error)
@@ -94,45 +94,45 @@ func (f *flow) judge() (why *failure) {
 	return why
 }
 
-// connected makes the flow subject to Recheck, and catches up with one that it has just missed.
+// connected takes note of the flow's connection, and of what ends it.
 func (f *flow) connected(o *originConn, onAbort func(error)) *failure {
 	f.mu.Lock()
-	f.live, f.onAbort, f.reached = true, onAbort, o.addr
+	f.onAbort = onAbort
 	f.record.Address = cmp.Or(o.addr, f.record.Address)
 	f.record.Chained = o.key.via == viaChain
 	f.mu.Unlock()
 	if o.note != "" {
 		f.note(o.note)
 	}
+	f.track(o.addr)
+	return f.failure()
+}
+
+// track makes the flow subject to Recheck, and catches up with one that it has just missed.
+func (f *flow) track(addr netip.Addr) {
+	f.mu.Lock()
+	f.tracked, f.reached = true, addr
+	f.mu.Unlock()
 	if f.proxy.generation.Load() != f.generation {
 		f.recheck()
 	}
-	return f.failure()
 }
 
 func (f *flow) recheck() {
 	f.mu.Lock()
-	live, addr := f.live, f.reached
+	tracked, addr := f.tracked, f.reached
 	f.mu.Unlock()
-	if !live {
+	if !tracked {
 		return
 	}
-	if why := f.revoked(addr); why != nil {
-		f.abort(why)
-	}
-}
-
-// revoked judges the flow again, at the address that it has reached.
-func (f *flow) revoked(addr netip.Addr) *failure {
 	client := f.session.replayer
 	if client == nil {
 		client = f.proxy.cfg.Identify(f.peer)
 	}
-	if client != nil && client.Policy != nil && client.Name == f.client.Name && f.stillAllowed(client.Policy, addr) {
-		return nil
+	if client == nil || client.Policy == nil || client.Name != f.client.Name || !f.stillAllowed(client.Policy, addr) {
+		f.abort(&failure{status: http.StatusForbidden, code: codeDenied, byClient: true,
+			cause: errors.New("the policy changed and no longer allows it")})
 	}
-	return &failure{status: http.StatusForbidden, code: codeDenied, byClient: true,
-		cause: errors.New("the policy changed and no longer allows it")}
 }
 
 func (f *flow) stillAllowed(policy *egress.Policy, addr netip.Addr) bool {
@@ -261,7 +261,7 @@ func (f *flow) stop() bool {
 	if f.over {
 		return false
 	}
-	f.over, f.live = true, false
+	f.over, f.tracked = true, false
 	if f.timer != nil {
 		f.timer.Stop()
 	}
@@ -284,6 +284,11 @@ func (f *flow) finish(why *failure) {
 	}
 	defer f.session.remove(f, true)
 	r := f.record
+	if f.client == nil { // it was refused before it could be judged
+		if client := f.session.identify(); client != nil {
+			r.Sandbox, f.mask = client.Name, f.proxy.maskFor(client.Credentials)
+		}
+	}
 	if why = cmp.Or(f.failed, why); why != nil {
 		r.ErrorCode = why.code
 		if why.denies || r.Verdict == "" {

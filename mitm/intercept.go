@@ -197,12 +197,10 @@ func handshakeFailure(err error) *failure {
 // recordConnection records a connection on which nothing was relayed.
 func (s *session) recordConnection(why *failure) {
 	f := s.newTunnel(egress.Web)
-	if !s.dest.host.IsValid() {
-		if client := s.identify(); client != nil {
-			f.record.Sandbox = client.Name
+	if s.dest.host.IsValid() {
+		if denial := f.judge(); denial != nil && (why == nil || !why.denies) {
+			why = denial
 		}
-	} else if denial := f.judge(); denial != nil && (why == nil || !why.denies) {
-		why = denial
 	}
 	switch {
 	case why == nil && s.dest.tls:

@@ -30,8 +30,7 @@ func (p *Proxy) Replay(ctx context.Context, client *Client, to Origin, raw []byt
 		head = &http1.Head{Text: string(raw[:min(len(raw), p.cfg.Limits.HeadSize)]), Version: "HTTP/1.1"}
 	}
 	x := s.newExchange(head)
-	x.watching, x.record.Sandbox = true, client.Name
-	x.mask = p.maskFor(client.Credentials)
+	x.watching = true
 	if err != nil {
 		x.end(s.badRequest(err))
 		return x.record

@@ -176,6 +176,7 @@ func (x *exchange) end(why *failure) {
 	why = cmp.Or(x.failure(), why)
 	x.mu.Lock()
 	unsent, responding := x.far == nil, x.responding
+	x.ending = true
 	x.mu.Unlock()
 	x.release(false)
 	if why != nil {

@@ -55,6 +55,7 @@ func (f *flow) pace() *failure {
 		}
 		start := time.Now()
 		f.delayed.Store(true)
+		f.track(f.dest.host.Addr())
 		err := f.proxy.rates.limiter(rateKey{f.client.Name, rule.String(), limit}).Wait(f.context())
 		f.delayed.Store(false)
 		f.mu.Lock()
@@ -62,12 +63,6 @@ func (f *flow) pace() *failure {
 		f.mu.Unlock()
 		if err != nil {
 			return f.failure()
-		}
-		// The rule may have gone during a long wait, and then nothing is to be dialled.
-		if f.proxy.generation.Load() != f.generation {
-			if why := f.revoked(f.dest.host.Addr()); why != nil {
-				return why
-			}
 		}
 	}
 	return nil
