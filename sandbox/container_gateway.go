@@ -117,7 +117,7 @@ func (c *Container) gatewayConfig(image string) docker.Config {
 		Name: c.owner.name(gatewayRole), Labels: c.owner.labels(gatewayRole), Image: image, Cmd: g.Args,
 		User: "0", Env: []string{"TMPDIR=" + GatewayTemp}, Mounts: mounts,
 		Network: "bridge", ExtraHosts: []string{HostName + ":host-gateway"},
-		Sysctls: map[string]string{"net.ipv4.ip_forward": "1", "net.netfilter.nf_conntrack_acct": "1"},
+		Sysctls: map[string]string{"net.ipv4.ip_forward": "1"},
 		// It needs the others only to become the data folder's owner.
 		Capabilities: []string{"NET_ADMIN", "SETUID", "SETGID", "DAC_OVERRIDE"},
 		Service:      true, ReadOnly: true, Stdin: true,

@@ -26,7 +26,6 @@ services:
     # On a kernel without IPv6, remove the ipv6 lines here and below.
     sysctls:
       net.ipv4.ip_forward: 1
-      net.netfilter.nf_conntrack_acct: 1
       net.ipv6.conf.all.forwarding: 1
       net.ipv6.conf.default.disable_ipv6: 0
       net.ipv6.conf.default.accept_dad: 0
