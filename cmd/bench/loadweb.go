@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -17,7 +18,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/net/http2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outlatch/outlatch/cmd/internal/lab"
@@ -94,7 +94,7 @@ func checkResponse(resp *http.Response, buf *bytes.Buffer, want string) error {
 	if _, err := buf.ReadFrom(resp.Body); err != nil {
 		return err
 	}
-	if resp.StatusCode != http.StatusOK || string(buf.Bytes()) != want {
+	if resp.StatusCode != http.StatusOK || buf.String() != want {
 		return fmt.Errorf("wrong reply: %s, %.200q", resp.Status, buf)
 	}
 	return nil
@@ -146,7 +146,11 @@ func (w *webClient) streams() (func() error, error) {
 	if conn.ConnectionState().NegotiatedProtocol != "h2" {
 		return nil, errors.New("HTTP/2 was not offered")
 	}
-	client, err := (&http2.Transport{DisableCompression: true, StrictMaxConcurrentStreams: true}).NewClientConn(conn.Conn)
+	transport := &http.Transport{
+		DisableCompression: true, ForceAttemptHTTP2: true,
+		DialTLSContext: func(context.Context, string, string) (net.Conn, error) { return conn.Conn, nil },
+	}
+	client, err := transport.NewClientConn(context.Background(), "https", originName+":443")
 	if err != nil {
 		return nil, err
 	}
