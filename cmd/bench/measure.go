@@ -128,7 +128,7 @@ func answers(r *rig) (sample, error) {
 	if err != nil {
 		return s, err
 	}
-	if asked := len(r.lab.DNS.Queries()); asked > 32*dnsNames {
+	if asked := len(r.lab.DNS.Queries()); asked > 2*dnsNames {
 		return s, fmt.Errorf("it asked upstream %d times for %d names, so it does not cache", asked, dnsNames)
 	}
 	err = r.finish(&s, func(api.Report) error { return expectCount("queries", r.recordedQueries(), o.Requests) })

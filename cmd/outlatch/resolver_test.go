@@ -93,7 +93,6 @@ func TestRealResolversGetWhatTheUpstreamMeant(t *testing.T) {
 			"v4.ok.test":    "198.19.1.2",
 			"alias.ok.test": "198.19.1.3",
 			"gone.ok.test":  "absent",
-			"down.ok.test.": "outage",
 			"no.test":       "absent",
 		} {
 			if got := strings.Join(slices.Sorted(strings.FieldsSeq(workload.Must(program, name))), " "); got != want {
@@ -111,6 +110,14 @@ func TestRealResolversGetWhatTheUpstreamMeant(t *testing.T) {
 	for _, program := range programs {
 		if got := strings.Count(workload.Must(program, "big.ok.test"), "198.19.2."); got == 0 || got != len(many) && filepath.Base(program) != "musl" {
 			t.Errorf("%s got %d of %d addresses", filepath.Base(program), got, len(many))
+		}
+	}
+
+	// After SERVFAIL, musl waits out its whole timeout.
+	workload.SetResolvConf(fmt.Sprintf("nameserver %s\noptions timeout:1\n", lab.ResolverAddr))
+	for _, program := range programs {
+		if got := workload.Must(program, "down.ok.test."); got != "outage\n" {
+			t.Errorf("%s takes an outage for %q", filepath.Base(program), got)
 		}
 	}
 
