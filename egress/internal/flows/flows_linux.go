@@ -2,6 +2,7 @@ package flows
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"strconv"
@@ -80,12 +81,13 @@ func (t *Table) Cut(keep func(f packet.Flow, probe bool) bool) error {
 		if keep(flowOf(f.TupleOrig), f.Mark&nft.KindMask == nft.KindProbe) {
 			continue
 		}
-		cut := conntrack.Flow{TupleOrig: f.TupleOrig, Zone: f.Zone, Mark: f.Mark&^nft.KindMask | nft.KindCut}
-		if err := t.conn.Update(cut); err != nil && !errors.Is(err, unix.ENOENT) {
-			return err
+		// The library takes a flow for IPv4 unless both of its tuples say otherwise.
+		cut := conntrack.Flow{TupleOrig: f.TupleOrig, TupleReply: f.TupleReply, Zone: f.Zone, Mark: f.Mark&^nft.KindMask | nft.KindCut}
+		if failure := t.conn.Update(cut); failure != nil && !errors.Is(failure, unix.ENOENT) {
+			err = fmt.Errorf("ending the flow to %s: %w", flowOf(f.TupleOrig).Dst, failure)
 		}
 	}
-	return nil
+	return err
 }
 
 // Original returns a direct UDP flow as the workload sent it, given how it arrived after redirection.

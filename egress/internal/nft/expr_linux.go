@@ -126,6 +126,7 @@ func toListener(at netip.AddrPort) step {
 const (
 	tcpSYN = 0x02
 	tcpRST = 0x04
+	tcpPSH = 0x08
 	tcpACK = 0x10
 )
 
@@ -195,6 +196,7 @@ var (
 	// hasOwner fails for what the kernel itself sends, which belongs to no process's socket.
 	hasOwner = compare(meta(expr.MetaKeySKUID), expr.CmpOpNeq, host32(^uint32(0))...)
 
+	fresh       = anyBit(ct(expr.CtKeySTATE), expr.CtStateBitNEW)
 	established = anyBit(ct(expr.CtKeySTATE), expr.CtStateBitESTABLISHED)
 	related     = anyBit(ct(expr.CtKeySTATE), expr.CtStateBitRELATED)
 	flowless    = anyBit(ct(expr.CtKeySTATE), expr.CtStateBitINVALID|expr.CtStateBitUNTRACKED)

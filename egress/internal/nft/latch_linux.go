@@ -97,6 +97,7 @@ func (l *Latch) writeRefusals(b *batch) {
 	refuse.rule(tcpFlags(tcpRST, tcpRST), drop)
 	refuse.rule(fromSocket, reset)
 	refuse.rule(established, reset)
+	refuse.rule(tcpFlags(tcpPSH, tcpPSH), reset)
 	refuse.rule(prohibit)
 
 	// Late segments of flows that have ended are no attempt at anything.

@@ -176,6 +176,12 @@ func (p *Policy) writeClosed(b *batch) {
 	closed.rule(reset)
 	closed.rule(prohibit)
 
+	if l.Sidecar {
+		// Picked up at the far end's packet, a connection that was never admitted
+		// would pass for an incoming one, which the workload may answer.
+		b.filter("midstream", nftables.ChainHookInput, 0).rule(not(arrivesOn("lo")), fresh, not(tcpFlags(tcpSYN|tcpACK, tcpSYN)), reset)
+	}
+
 	// The latch may vanish between a packet's verdict and its redirection.
 	var after chain
 	if l.routed() {

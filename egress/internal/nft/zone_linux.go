@@ -96,7 +96,7 @@ func (z *loadedZone) ranges(b *batch, f family) []nftables.SetElement {
 }
 
 func (z *loadedZone) learn(b *batch, changes map[netip.Addr]Class) {
-	stale, fresh := map[*nftables.Set][]nftables.SetElement{}, map[*nftables.Set][]nftables.SetElement{}
+	stale, added := map[*nftables.Set][]nftables.SetElement{}, map[*nftables.Set][]nftables.SetElement{}
 	for addr, class := range changes {
 		set := z.learned[familyOf(addr).suffix]
 		if old, ok := z.Learned[addr]; ok {
@@ -104,13 +104,13 @@ func (z *loadedZone) learn(b *batch, changes map[netip.Addr]Class) {
 		}
 		z.Learn(addr, class)
 		if _, ok := z.Learned[addr]; ok {
-			fresh[set] = append(fresh[set], z.element(b, addr, class))
+			added[set] = append(added[set], z.element(b, addr, class))
 		}
 	}
 	z.addPending(b)
 	for _, set := range z.learned {
 		z.held.delete(b, set, stale[set])
-		z.held.add(b, set, fresh[set])
+		z.held.add(b, set, added[set])
 	}
 }
 

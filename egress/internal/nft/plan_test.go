@@ -1,0 +1,138 @@
+package nft
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/outlatch/outlatch/egress"
+)
+
+var (
+	ruleHosts = []string{
+		"a.test", "b.test", "*.a.test", "*.test", "198.19.0.10", "198.19.0.11", "198.19.0.0/28", "198.19.0.8/29", "198.18.0.0/15",
+		"0.0.0.0/0", "10.0.0.0/8", "10.0.0.5", "[2001:db8::1]", "[2001:db8::/126]", "[::/0]",
+	}
+	rulePorts = []string{"22", "53", "80", "443", "8080", "1-1024", "443-8443", "65535"}
+	names     = []string{"a.test", "b.test", "x.a.test", "other.example"}
+	// Nothing is sent: these are inputs to the classifier.
+	addresses = []string{
+		"0.0.0.0", "198.19.0.7", "198.19.0.8", "198.19.0.10", "198.19.0.11", "198.19.0.15", "198.19.0.16", "198.20.0.0", "10.0.0.5", "10.0.0.6",
+		"127.0.0.1", "169.254.169.254", "255.255.255.255", "2001:db8::", "2001:db8::1", "2001:db8::3", "2001:db8::4", "fd00::1",
+		"ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff",
+	}
+	ports = []uint16{1, 21, 22, 23, 52, 53, 54, 80, 442, 443, 444, 1024, 1025, 3000, 8080, 8443, 8444, 65534, 65535}
+)
+
+func drawPolicy(t *rapid.T) *egress.Policy {
+	var rules []*egress.Rule
+	for range rapid.IntRange(0, 8).Draw(t, "rules") {
+		action := rapid.SampledFrom([]egress.Action{egress.Allow, egress.Allow, egress.Deny, egress.Target}).Draw(t, "action")
+		form := rapid.SampledFrom([]string{"%[1]s", "%s:%s", "tcp://%s:%s", "udp://%s:%s", "icmp://%[1]s", "GET https://%s:%s/a"}).Draw(t, "form")
+		rule, err := egress.ParseRule(action, fmt.Sprintf(form, rapid.SampledFrom(ruleHosts).Draw(t, "host"), rapid.SampledFrom(rulePorts).Draw(t, "ports")))
+		if err != nil {
+			continue
+		}
+		rate := egress.Rate{Count: rapid.IntRange(0, 1).Draw(t, "rate"), Per: 1e9}
+		if shaped, err := rule.With(egress.Options{Private: rapid.Bool().Draw(t, "private"), Rate: rate}); err == nil {
+			rule = shaped
+		}
+		rules = append(rules, rule)
+	}
+	return egress.NewPolicy(rules, egress.Settings{
+		Audit:    rapid.IntRange(0, 3).Draw(t, "audit") == 3,
+		Hosts:    map[string][]netip.Addr{"b.test": {netip.MustParseAddr("10.0.0.5")}},
+		Own:      []netip.Addr{netip.MustParseAddr("198.19.0.11")},
+		Reserved: []netip.AddrPort{netip.MustParseAddrPort("0.0.0.0:1024")},
+	})
+}
+
+// evaluate is what the evaluator says about one packet to an address with some names.
+func evaluate(p *egress.Policy, hosts []egress.Host, f egress.Flow) (direct, web bool, limits []string) {
+	refused := false
+	for _, f.Host = range hosts {
+		d := p.Decide(f)
+		direct = direct || d.Verdict == egress.Allowed || d.Verdict == egress.Audited && f.Port != 53
+		refused = refused || d.Verdict == egress.Denied && d.Rule != nil
+		web = web || f.Protocol == egress.TCP && p.WebPorts(f.Host).Contains(f.Port)
+		for _, r := range d.Shaping {
+			limits = append(limits, r.ID())
+		}
+	}
+	return direct && !refused, web, limits
+}
+
+func ids(list []string) string {
+	slices.Sort(list)
+	return fmt.Sprint(slices.Compact(list))
+}
+
+func TestPlanAgreesWithTheEvaluator(t *testing.T) {
+	seen := map[Action]int{}
+	rapid.Check(t, func(t *rapid.T) {
+		p := drawPolicy(t)
+		z := NewZone(p, nil)
+		for _, text := range addresses {
+			addr := netip.MustParseAddr(text)
+			var known []egress.Host
+			for _, name := range rapid.SliceOfN(rapid.SampledFrom(names), 0, 2).Draw(t, "names of "+text) {
+				host, _ := egress.ParseHost(name)
+				known = append(known, host)
+			}
+			if len(known) > 0 {
+				z.Learn(addr, z.Classify(addr, known))
+			}
+			for protocol, ports := range map[egress.Protocol][]uint16{egress.TCP: ports, egress.UDP: ports, egress.ICMP: {0}} {
+				for _, port := range ports {
+					flow := egress.Flow{Layer: egress.Packets, Protocol: protocol, Addr: addr, Port: port}
+					direct, web, limits := evaluate(p, append(known, egress.HostOf(addr)), flow)
+					var want Action
+					switch {
+					case direct && web:
+						want = Shared
+					case direct:
+						want = Direct
+					case web && !z.Web.Contains(port):
+						want = Intercept
+					}
+					span := z.Class(addr).Span(protocol, port)
+					if seen[want]++; span.Action != want {
+						t.Fatalf("%v: %s to %s %v port %d is planned as %d, want %d", p.Rules(), protocol, addr, known, port, span.Action, want)
+					}
+					var planned []string
+					for _, r := range span.Limits {
+						planned = append(planned, r.ID())
+					}
+					if direct && ids(planned) != ids(limits) {
+						t.Fatalf("%v: %s to %s %v port %d is limited by %v, want %v", p.Rules(), protocol, addr, known, port, planned, limits)
+					}
+				}
+			}
+		}
+	})
+	if len(seen) != 4 {
+		t.Errorf("the policies reached only %v", seen)
+	}
+}
+
+// The kernel refuses a whole batch for two elements that overlap.
+func TestPlanHasNoOverlaps(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		ranges := NewZone(drawPolicy(t), nil).Ranges
+		for i, r := range ranges {
+			if r.Last.Less(r.First) || r.First.Is4() != r.Last.Is4() || i > 0 && !ranges[i-1].Last.Less(r.First) {
+				t.Fatalf("range %d of %v is out of order", i, ranges)
+			}
+			for j, a := range r.Class.Spans {
+				for _, b := range r.Class.Spans[:j] {
+					if a.Protocol == b.Protocol && a.Ports.First <= b.Ports.Last && b.Ports.First <= a.Ports.Last {
+						t.Fatalf("%v overlaps %v", a, b)
+					}
+				}
+			}
+		}
+	})
+}
