@@ -100,6 +100,8 @@ func onBench(t *testing.T, topology Topology, answers map[string]string, rules [
 	})
 }
 
+func (b *bench) apply(rules ...string) error { return b.Apply(b.t.Context(), only(b.t, rules...)) }
+
 func (b *bench) wait(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
@@ -136,7 +138,7 @@ func TestDeadHostCostsOneWarningAndHeals(t *testing.T) {
 	rules := []string{"tcp://live.test:22", "tcp://gone.test:22", "tcp://gone.test:23", "web.test"}
 	onBench(t, Routed, map[string]string{"live.test": "198.19.0.1"}, rules, func(b *bench) {
 		b.expectStates("direct unresolved unresolved proxied")
-		must(t, b.Apply(t.Context(), only(t, rules...)))
+		must(t, b.apply(rules...))
 		b.wait(10 * time.Minute)
 		if retries := strings.Count(fmt.Sprint(b.asked), "gone.test"); retries < 15 || retries > 30 || slices.Contains(b.asked, "web.test") {
 			t.Errorf("in ten minutes it asked for %v", b.asked)
@@ -159,7 +161,7 @@ func TestSilentResolverDelaysTheStartByABound(t *testing.T) {
 	}
 	onBench(t, Routed, answers, nil, func(b *bench) {
 		began := time.Now()
-		must(t, b.Apply(t.Context(), only(t, rules...)))
+		must(t, b.apply(rules...))
 		if took := time.Since(began); took > resolveDeadline {
 			t.Errorf("it took %v", took)
 		}
@@ -199,10 +201,10 @@ func TestGrantIsRenewedByEachAnswerAndNeverEndless(t *testing.T) {
 		b.connect("198.19.0.1", 22)
 		b.wait(2 * expiryInterval)
 		b.expect("after the grace", "198.19.0.1", 22, false)
-		if must(t, b.Apply(t.Context(), only(t, "tcp://*.cdn.test:22", "new.test"))); len(b.open) != 1 {
+		if must(t, b.apply("tcp://*.cdn.test:22", "new.test")); len(b.open) != 1 {
 			t.Error("an unrelated edit ended a flow that had outlasted its address")
 		}
-		if must(t, b.Apply(t.Context(), only(t, "tcp://*.cdn.test:22", "*.cdn.test:22"))); len(b.open) != 0 {
+		if must(t, b.apply("tcp://*.cdn.test:22", "*.cdn.test:22")); len(b.open) != 0 {
 			t.Error("a flow went on unread after its port became a web port")
 		}
 	})
@@ -244,7 +246,7 @@ func TestDeniedHostInsideATargetRangeIsKeptOut(t *testing.T) {
 func TestFailedApplyKeepsTheOldPolicy(t *testing.T) {
 	onBench(t, Routed, map[string]string{"db.test": "198.19.0.1"}, []string{"tcp://db.test:22"}, func(b *bench) {
 		b.refuse = errors.New("no memory")
-		if err := b.Apply(t.Context(), only(t, "tcp://db.test:23", "web.test")); !errors.Is(err, b.refuse) {
+		if err := b.apply("tcp://db.test:23", "web.test"); !errors.Is(err, b.refuse) {
 			t.Errorf("Apply returned %v", err)
 		}
 		b.expectStates("direct")

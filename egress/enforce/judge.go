@@ -16,7 +16,7 @@ func (c *client) judge(layer egress.Layer, f packet.Flow, names []egress.Host) (
 	var best egress.Decision
 	for _, flow.Host = range append(names, egress.HostOf(flow.Addr)) {
 		d := c.Policy.Decide(flow)
-		if layer == egress.Packets && d.Verdict == egress.Denied && d.Rule != nil {
+		if layer == egress.Packets && flow.Host.Name() != "" && d.Verdict == egress.Denied && d.Rule != nil {
 			return flow.Host, d
 		}
 		if !host.IsValid() || rank(d) > rank(best) {

@@ -1,6 +1,7 @@
 package nft
 
 import (
+	"flag"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -26,6 +27,12 @@ var (
 	}
 	ports = []uint16{1, 21, 22, 23, 52, 53, 54, 80, 442, 443, 444, 1024, 1025, 3000, 8080, 8443, 8444, 65534, 65535}
 )
+
+func TestMain(m *testing.M) {
+	// Defaults, which the command line overrides.
+	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "300")
+	m.Run()
+}
 
 func drawPolicy(t *rapid.T) *egress.Policy {
 	var rules []*egress.Rule
@@ -56,7 +63,7 @@ func evaluate(p *egress.Policy, hosts []egress.Host, f egress.Flow) (direct, web
 	for _, f.Host = range hosts {
 		d := p.Decide(f)
 		direct = direct || d.Verdict == egress.Allowed || d.Verdict == egress.Audited && f.Port != 53
-		refused = refused || d.Verdict == egress.Denied && d.Rule != nil
+		refused = refused || f.Host.Name() != "" && d.Verdict == egress.Denied && d.Rule != nil
 		web = web || f.Protocol == egress.TCP && p.WebPorts(f.Host).Contains(f.Port)
 		for _, r := range d.Shaping {
 			limits = append(limits, r.ID())
