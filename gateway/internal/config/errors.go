@@ -114,8 +114,16 @@ func describeDecodeError(err *toml.DecodeError, text []byte) string {
 		return fmt.Sprintf("%s takes %s; this %s does not fit", key, describeType(t, key), m[1])
 	}
 	number, _ := err.Position()
-	if lines := strings.Split(string(text), "\n"); number <= len(lines) && strings.ContainsAny(lines[number-1], "“”‘’") {
+	lines := strings.Split(string(text), "\n")
+	switch line := strings.TrimSuffix(lines[min(number, len(lines))-1], "\r"); {
+	case strings.ContainsAny(line, "“”‘’"):
 		return message + `; TOML needs straight quotes (")`
+	case strings.Contains(line, "\u00a0"):
+		return message + "; the line holds a no-break space, as text from a web page may: type an ordinary one"
+	case strings.HasPrefix(line, "```"):
+		return message + "; remove the Markdown fence"
+	case strings.Contains(line, "\r"):
+		return message + "; save the file with LF or CRLF line ends"
 	}
 	return message
 }

@@ -97,8 +97,11 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 
 func TestAFaultNamesItsLineCauseAndFix(t *testing.T) {
 	for text, want := range map[string]string{
-		"[egress]\nalow = []": `:2: unknown key "egress.alow"; did you mean "allow"\?`,
-		"allow = []":          `:1: .*belongs under \[egress\]`,
+		"[egress]\nalow = []":                                          `:2: unknown key "egress.alow"; did you mean "allow"\?`,
+		"[egress]\nallow\u00a0= []":                                    `:2:\d+: .*no-break space`,
+		"```toml\n[egress]":                                            `:1:1: .*Markdown fence`,
+		"[egress]\rallow = []":                                         `:1:\d+: .*LF or CRLF`,
+		"allow = []":                                                   `:1: .*belongs under \[egress\]`,
 		"[[egress.tcp]]\nhost = 'a'\nmethods = []":                     `:3: unknown key "egress.tcp.methods"; the keys here are .*port`,
 		"[egress]\nallow = 'a.test'":                                   `:2:\d+: egress.allow takes a list`,
 		"[egress]\naudit = 'yes'":                                      `:2:\d+: egress.audit takes true or false`,
