@@ -54,12 +54,12 @@ func TestImportsRunOneWay(t *testing.T) {
 		may  []string
 	}{
 		{"cmd/internal/lab", []string{".ci/testenv"}},
-		{"cmd", []string{"cmd/", "gateway", "gateway/api", "sandbox"}},
+		{"cmd", []string{"cmd/", "gateway", "gateway/api", "sandbox", "egress", "egress/enforce"}},
 		{"gateway/api", nil},
 		{"gateway", []string{"gateway/", "mitm", "egress", "egress/enforce"}},
 		{"sandbox", []string{"sandbox/"}},
 		{"mitm", []string{"mitm/", "egress"}},
-		{"egress/enforce", []string{"egress/"}},
+		{"egress/enforce", []string{"egress", "egress/"}},
 		{"egress/internal", []string{"egress", "egress/internal/"}},
 		{"egress", nil},
 	}
@@ -69,7 +69,7 @@ packages:
 			if !under(pkg, layer.tree) {
 				continue
 			}
-			for _, imported := range imports {
+			for _, imported := range slices.Compact(slices.Sorted(slices.Values(imports))) {
 				own, ours := strings.CutPrefix(imported, module)
 				if ours && !slices.ContainsFunc(layer.may, func(may string) bool {
 					return own == may || strings.HasSuffix(may, "/") && strings.HasPrefix(own, may)
