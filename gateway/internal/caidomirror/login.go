@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 )
 
 const tokenAdvice = "put an access token in the file named by --caido-token-file"
@@ -111,14 +110,12 @@ func readToken(file string) (token, error) {
 	return t, nil
 }
 
+// writeToken writes in place. A new file would lose the old one's owner, and
+// the mount that hides it from a sandbox.
 func writeToken(file string, t token) error {
-	f, err := os.CreateTemp(filepath.Dir(file), ".caido-token-*")
+	f, err := os.OpenFile(file, os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
-	if err := errors.Join(json.NewEncoder(f).Encode(t), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), file)
+	return errors.Join(json.NewEncoder(f).Encode(t), f.Sync(), f.Close())
 }
