@@ -196,8 +196,7 @@ func (g *Gateway) runCaido(ctx context.Context) error {
 	})()
 	err := m.Run(running)
 	if status := m.Status(); status.Backlog > 0 {
-		g.options.Logger.Warn(fmt.Sprintf("%d exchanges have not reached Caido; send them with: outlatch traffic export --data %s --caido-mirror %s",
-			status.Backlog, g.options.DataDir, status.URL))
+		g.options.Logger.Warn(fmt.Sprintf("exchanges that have not reached Caido: %d; `outlatch traffic export --caido-mirror %s` sends them", status.Backlog, status.URL))
 	}
 	return err
 }
@@ -212,6 +211,8 @@ func (g *Gateway) caidoMirrorStatus() *api.CaidoMirror {
 
 func (g *Gateway) caidoInputs(in *Inputs) {
 	in.Public, in.Private = append(in.Public, g.caido.CA), append(in.Private, g.caido.TokenFile)
+	in.addPeer(g.caido.Mirror.URL)
+	in.addPeer(g.caido.Proxy.URL)
 }
 
 // ExportToCaido sends the exchanges of a finished data folder to o.Mirror,

@@ -183,6 +183,18 @@ func TestCaidoMirrorLosesNothingToAnOutageOrAKill(t *testing.T) {
 	}
 }
 
+func TestCaidoMirrorFinishesBeforeAShortRunEnds(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Machine("shop.test").Web(lab.Text("hi"))
+	fake, url := caidoFake(t, l, "0.58.2")
+	r := l.Host.Run("outlatch", "run", "--allow", "shop.test", "--caido-mirror", url, "--", "curl", "-sf", "https://shop.test/last")
+	// On a machine too slow for the drain's time limit, it must at least say so.
+	if got := caidoImported(fake); r.Code != 0 || !slices.Equal(got, []string{"/last"}) && !strings.Contains(r.Stderr, "not reached Caido") {
+		t.Errorf("Caido holds %q after %v", got, r)
+	}
+}
+
 func TestCaidoExportSendsWhatARunLeftBehind(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
@@ -195,7 +207,7 @@ func TestCaidoExportSendsWhatARunLeftBehind(t *testing.T) {
 	if r := sb.Outlatch("traffic", "export", "--caido-mirror", url); r.Code != 1 || !strings.Contains(r.Stderr, "still running") {
 		t.Errorf("exporting a running gateway: %v", r)
 	}
-	if r := sb.Exit(); !strings.Contains(r.Stderr, "no project open") || !strings.Contains(r.Stderr, "2 exchanges have not reached Caido") {
+	if r := sb.Exit(); !strings.Contains(r.Stderr, "no project open") || !strings.Contains(r.Stderr, "not reached Caido: 2") {
 		t.Errorf("the run ended with %v", r)
 	}
 
