@@ -59,21 +59,19 @@ type node struct {
 
 func (n *node) id() int64 { return n.first<<depthBits | int64(n.depth) }
 
-// grow adds tallies, all of which lie under n.
-func (n *node) grow(tallies []store.Tally) {
-	for _, tally := range tallies {
-		at := n
-		at.add(tally)
-		for _, s := range stepsTo(tally.Target)[n.depth+1:] {
-			if at.children == nil {
-				at.children = map[store.Branch]*node{}
-			}
-			if at.children[s.Branch] == nil {
-				at.children[s.Branch] = &node{step: s, parent: at, depth: at.depth + 1}
-			}
-			at = at.children[s.Branch]
-			at.add(tally)
+// grow adds a tally that lies under n.
+func (n *node) grow(tally store.Tally) {
+	at := n
+	at.add(tally)
+	for _, s := range stepsTo(tally.Target)[n.depth+1:] {
+		if at.children == nil {
+			at.children = map[store.Branch]*node{}
 		}
+		if at.children[s.Branch] == nil {
+			at.children[s.Branch] = &node{step: s, parent: at, depth: at.depth + 1}
+		}
+		at = at.children[s.Branch]
+		at.add(tally)
 	}
 }
 
@@ -102,10 +100,8 @@ func (t *Traffic) subtree(ctx context.Context, f store.Filter, id int64) (*node,
 	} else if err != nil {
 		return nil, err
 	}
-	tallies, err := t.store.Targets(ctx, f, steps[depth].Branch)
 	root := &node{step: steps[depth], depth: depth, first: id >> depthBits, last: id >> depthBits}
-	root.grow(tallies)
-	return root, err
+	return root, t.store.Targets(ctx, f, root.Branch, root.grow)
 }
 
 // Sitemap returns the domains, or the entries under one. It leaves out denied requests.
@@ -118,19 +114,17 @@ func (t *Traffic) Sitemap(ctx context.Context, q api.SitemapQuery) (api.Sitemap,
 		return api.Sitemap{}, err
 	}
 	root := &node{depth: -1}
-	var tallies []store.Tally
 	switch {
 	case q.Parent != 0:
 		root, err = t.subtree(ctx, f, q.Parent)
 	case q.All:
-		tallies, err = t.store.Targets(ctx, f, store.Branch{})
+		err = t.store.Targets(ctx, f, store.Branch{}, root.grow)
 	default:
-		tallies, err = t.store.Sites(ctx, f)
+		err = t.store.Sites(ctx, f, root.grow)
 	}
 	if err != nil {
 		return api.Sitemap{}, err
 	}
-	root.grow(tallies)
 
 	nodes := root.below(nil, q.All)
 	page := api.Sitemap{Entries: []api.SitemapEntry{}, Total: len(nodes)}

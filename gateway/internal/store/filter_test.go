@@ -303,3 +303,16 @@ func TestPagesCoverEachOrderOnceInBothDirections(t *testing.T) {
 		}
 	}
 }
+
+func TestSummariesAddUpAcrossSlices(t *testing.T) {
+	s, _ := running(t, t.TempDir(), Options{})
+	for _, next := range []int64{1, 1 << 16, 1<<16 + 1, 1<<17 + 1} { // ids on the edges of slices
+		must(s.writes.Exec("UPDATE counters SET seq = ?", (next-1)<<seqShift))
+		s.Add(exchange("a.test", "/", 200, ""))
+		flush(t, s)
+	}
+	var grouped, tallied int64
+	must(0, s.Groups(t.Context(), Filter{}, func(g Group) { grouped += g.Count }))
+	must(0, s.Sites(t.Context(), Filter{}, func(t Tally) { tallied += int64(t.Count) }))
+	equal(t, "counts", []int64{grouped, tallied, must(s.Histogram(t.Context(), Filter{}, 1)).Buckets[0].Allowed}, []int64{4, 4, 4})
+}

@@ -107,13 +107,15 @@ func (s *Store) List(ctx context.Context, f Filter, query api.Query) (page api.P
 		return page, err
 	}
 	within := by.beyond(by.beyond(where, ahead, from), behind, to)
+	// The page's ids are found first, so that a sort does not carry every column of every match.
+	orderBy := " ORDER BY " + by.column + direction + ", r.id" + direction
+	ids := fmt.Sprintf("SELECT r.id%s%s%s LIMIT %d OFFSET %d", fromRecords, within.sql, orderBy, limit+1, query.Offset)
 	page.Records, err = collect(ctx, s.reads, func(rows *sql.Rows) (api.Record, error) {
 		var key string
 		r, err := s.scanRecord(rows, &key)
 		r.Cursor = formatCursor(sort, r.ID, key)
 		return r, err
-	}, fmt.Sprintf("SELECT %s, %s%s%s ORDER BY %[2]s%[5]s, r.id%[5]s LIMIT %d OFFSET %d",
-		recordFields, by.column, fromRecords, within.sql, direction, limit+1, query.Offset), within.args...)
+	}, "SELECT "+recordFields+", "+by.column+fromRecords+"r.id IN ("+ids+")"+orderBy, within.args...)
 	if err != nil {
 		return page, err
 	}
@@ -133,12 +135,12 @@ func (s *Store) List(ctx context.Context, f Filter, query api.Query) (page api.P
 	return page, err
 }
 
-// plan decides whether a listing goes through records_by_site. For one status
-// that index is already in order. Otherwise its matches must be sorted, which
+// plan decides whether a listing goes through an index by site. For one status
+// these are already in order. Otherwise the matches must be sorted, which
 // beats reading in order until the page is full only if they are few.
 func (s *Store) plan(ctx context.Context, q *search, sort string) (condition, error) {
 	const few = 2000
-	if q.site.sql == "" || q.oneStatus && sort == "id" || sort != "id" && sort != "time" {
+	if q.site.sql == "" || q.oneStatus || sort != "id" && sort != "time" {
 		return q.unordered(), nil
 	}
 	var n int

@@ -37,6 +37,7 @@ CREATE TABLE records (
 );
 CREATE INDEX records_by_time ON records (time);
 CREATE INDEX records_by_site ON records (site, status);
+CREATE INDEX records_by_site_and_time ON records (site, status, time);
 CREATE INDEX records_by_revision ON records (revision) WHERE revision IS NOT NULL;
 
 CREATE TABLE traits (
@@ -84,7 +85,8 @@ func (s *Store) connect(path, mode string, write bool) error {
 		return err
 	}
 	name := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
-	dsn := name.String() + "?" + mode + "&_busy_timeout=30000"
+	// Sorting in memory keeps records out of /tmp, which a container may not even have.
+	dsn := name.String() + "?" + mode + "&_busy_timeout=30000&_pragma=temp_store(MEMORY)"
 
 	s.reads = sql.OpenDB(connector{lite, dsn + "&_query_only=1"})
 	s.reads.SetMaxOpenConns(8)

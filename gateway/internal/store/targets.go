@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 
 	"github.com/outlatch/outlatch/gateway/api"
@@ -56,40 +57,49 @@ func (b Branch) narrow(where condition) condition {
 	return where
 }
 
-const targetFields = hostColumn + ", t.port, t.tls, r.path, t.method, r.query, coalesce(r.digest, 0)"
+const (
+	selectSite   = "SELECT " + hostColumn + ", t.port, t.tls, "
+	selectTarget = selectSite + "r.path, t.method, r.query, coalesce(r.digest, 0)"
+)
 
-// Targets tallies the requests of a branch that pass f and were not denied.
-func (s *Store) Targets(ctx context.Context, f Filter, b Branch) ([]Tally, error) {
-	q := s.search(f)
-	defer q.close()
-	return s.tally(ctx, targetFields, b.narrow(q.unordered()))
+func (t *Target) fields() []any {
+	return []any{&t.Host, &t.Port, &t.TLS, &t.Path, &t.Method, &t.Query, &t.Body}
+}
+
+// Targets tallies the requests of a branch that pass f and were not denied. One
+// target may have several tallies.
+func (s *Store) Targets(ctx context.Context, f Filter, b Branch, visit func(Tally)) error {
+	return s.tally(ctx, f, b, selectTarget, "r.traits, r.path, r.query, r.digest", visit)
 }
 
 // Sites is like [Store.Targets] for all requests, but tells apart only host, port and TLS.
-func (s *Store) Sites(ctx context.Context, f Filter) ([]Tally, error) {
-	q := s.search(f)
-	defer q.close()
-	return s.tally(ctx, hostColumn+", t.port, t.tls, '', '', '', 0", Branch{}.narrow(q.unordered()))
+func (s *Store) Sites(ctx context.Context, f Filter, visit func(Tally)) error {
+	return s.tally(ctx, f, Branch{}, selectSite+"'', '', '', 0", "r.traits", visit)
 }
 
-// TargetOf returns the target of one record.
-func (s *Store) TargetOf(ctx context.Context, f Filter, id int64) (Target, error) {
+func (s *Store) tally(ctx context.Context, f Filter, b Branch, fields, groups string, visit func(Tally)) error {
 	q := s.search(f)
 	defer q.close()
-	found, err := s.tally(ctx, targetFields, Branch{}.narrow(q.and("r.id = ?", id)))
-	if err != nil {
-		return Target{}, err
-	} else if len(found) == 0 {
-		return Target{}, ErrNotFound
+	return s.summarize(ctx, fields+", min(r.id), max(r.id), count(*)", b.narrow(q.unordered()), " GROUP BY "+groups, func(rows *sql.Rows) error {
+		var t Tally
+		err := rows.Scan(append(t.fields(), &t.First, &t.Last, &t.Count)...)
+		if err == nil {
+			visit(t)
+		}
+		return err
+	})
+}
+
+// TargetOf returns the target of one record, if [Store.Targets] would tally it.
+func (s *Store) TargetOf(ctx context.Context, f Filter, id int64) (t Target, err error) {
+	q := s.search(f)
+	defer q.close()
+	where := Branch{}.narrow(q.and("r.id = ?", id))
+	err = s.reads.QueryRowContext(ctx, selectTarget+fromRecords+where.sql, where.args...).Scan(t.fields()...)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = ErrNotFound
 	}
-	return found[0].Target, nil
-}
-
-func (s *Store) tally(ctx context.Context, fields string, where condition) ([]Tally, error) {
-	return collect(ctx, s.reads, func(rows *sql.Rows) (t Tally, err error) {
-		err = rows.Scan(&t.Host, &t.Port, &t.TLS, &t.Path, &t.Method, &t.Query, &t.Body, &t.First, &t.Last, &t.Count)
-		return t, err
-	}, "SELECT "+fields+", min(r.id), max(r.id), count(*)"+fromRecords+where.sql+" GROUP BY 1, 2, 3, 4, 5, 6, 7", where.args...)
+	return t, err
 }
 
 // Newest returns up to limit of the requests that [Store.Targets] tallies, newest first.
