@@ -2,12 +2,7 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"io"
-	"os"
-	"os/exec"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -40,26 +35,10 @@ this workspace's newest unless --data names one.`,
 	return cmd
 }
 
-// execForAgent goes through `outlatch exec`, so that each command has signals
-// and standard streams of its own.
 func (a *app) execForAgent(ctx context.Context, command string, output io.Writer) (int, error) {
 	dir, err := a.dataDir()
 	if err != nil {
 		return 0, err
 	}
-	if !gateway.Running(dir) {
-		return 0, errors.New("no sandbox is running; the operator can start one with: outlatch run --detach")
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return 0, err
-	}
-	cmd := exec.CommandContext(ctx, self, "exec", "--data", dir, "--", "sh", "-c", command)
-	cmd.Stdout, cmd.Stderr = output, output
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	cmd.WaitDelay = 2 * time.Second // a command left in the background may hold the output open
-	if err := cmd.Run(); cmd.ProcessState == nil {
-		return 0, err
-	}
-	return cmd.ProcessState.ExitCode(), nil
+	return execInSandbox(ctx, dir, []string{"sh", "-c", command}, output)
 }
