@@ -8,7 +8,7 @@ import (
 	"github.com/outlatch/outlatch/gateway/api"
 )
 
-// Egress is the policy side of package control.
+// Egress is the policy side of package control, of a running or a finished gateway.
 type Egress interface {
 	List(context.Context) (api.Egress, error)
 	Add(context.Context, api.NewRule) (api.Change, error)

@@ -24,7 +24,7 @@ type RecordInput struct {
 
 type listInput struct {
 	SelectionInput
-	Sort   string `query:"sort" doc:"id (the default), time, host, method, path, status, duration, size or source"`
+	Sort   string `query:"sort" doc:"id (the default), time, host, method, path, query, ext, status, duration, size or source"`
 	Desc   bool   `query:"desc"`
 	Limit  int    `query:"limit" minimum:"0" doc:"100 unless given, and at most 10,000"`
 	After  string `query:"after" doc:"A record's cursor from a listing with the same sort"`
