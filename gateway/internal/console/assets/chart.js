@@ -1,10 +1,11 @@
 // Verdicts over time, as stacked bars.
 
 import { fill, h } from './dom.js';
-import { clock, count, number } from './format.js';
+import { clock, count, dateTime, number } from './format.js';
 import { button } from './widgets.js';
 
 export const bars = 90;
+const fewestBars = 45;
 
 const verdicts = /** @type {const} */ (['allowed', 'audited', 'denied']);
 
@@ -14,8 +15,12 @@ const verdicts = /** @type {const} */ (['allowed', 'audited', 'denied']);
  * @param {(clause: string) => void} narrow adds an HTTPQL clause to the filter
  */
 export function drawChart(element, histogram, narrow) {
-  const buckets = histogram.buckets ?? [];
+  const buckets = [...histogram.buckets ?? []];
   const width = histogram.bucket_seconds * 1000;
+  while (buckets[0] && buckets.length < fewestBars) {
+    buckets.unshift({ time: new Date(Date.parse(buckets[0].time) - width).toISOString(), allowed: 0, audited: 0, denied: 0 });
+  }
+  const when = buckets.length * width > 12 * 3600e3 ? dateTime : clock;
   const peak = Math.max(1, ...buckets.map((b) => b.allowed + b.audited + b.denied));
   const totals = verdicts.map((verdict) => ({ verdict, n: buckets.reduce((sum, b) => sum + b[verdict], 0) }));
 
@@ -24,7 +29,7 @@ export function drawChart(element, histogram, narrow) {
     const present = verdicts.filter((verdict) => bucket[verdict] > 0);
     const clause = `req.created_at.gt:"${new Date(from - 1).toISOString()}" AND req.created_at.lt:"${new Date(from + width).toISOString()}"`;
     return h('div', {
-      class: 'bar', title: `${clock(from)}: ${present.map((v) => `${number(bucket[v])} ${v}`).join(', ') || 'nothing'}`,
+      class: 'bar', title: `${when(from)}: ${present.map((v) => `${number(bucket[v])} ${v}`).join(', ') || 'nothing'}`,
       onclick: () => present.length && narrow(clause),
     }, present.map((verdict) => {
       const part = h('i', { class: verdict });
@@ -36,13 +41,13 @@ export function drawChart(element, histogram, narrow) {
   const start = Date.parse(buckets[0]?.time ?? '');
   const focused = element.contains(document.activeElement) && document.activeElement?.className;
   const legend = totals.filter(({ verdict, n }) => n > 0 || verdict !== 'audited').map(({ verdict, n }) =>
-    button(`${number(n)} ${verdict}`, () => narrow(`verdict.eq:"${verdict}"`), { class: `quiet verdict ${verdict}`, title: `Show only what was ${verdict}` }));
+    button(`${number(n)} ${verdict}`, () => narrow(`verdict:${verdict}`), { class: `quiet verdict ${verdict}`, title: `Show only what was ${verdict}` }));
   fill(element, buckets.length > 0 && [
     h('div', { class: 'legend' }, legend),
     h('div', { class: 'graph' },
       h('div', { class: 'plot', role: 'img', 'aria-label': `Records over time, at most ${number(peak)} in one bar` }, plot),
-      h('div', { class: 'axis' }, h('span', {}, clock(start)),
-        h('span', {}, `peak ${count(peak, 'record')} in ${number(histogram.bucket_seconds)} s`), h('span', {}, clock(start + buckets.length * width)))),
+      h('div', { class: 'axis' }, h('span', {}, when(start)),
+        h('span', {}, `peak ${count(peak, 'record')} in ${number(histogram.bucket_seconds)} s`), h('span', {}, when(start + buckets.length * width)))),
   ]);
   legend.find((b) => b.className === focused)?.focus();
 }

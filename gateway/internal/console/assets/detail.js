@@ -20,7 +20,7 @@ const unread = {
 
 /** @param {Types['Timings']} timings */
 function timingsView(timings) {
-  const phases = Object.entries({ DNS: timings.dns, Connect: timings.connect, TLS: timings.tls, Send: timings.send, Wait: timings.wait, Receive: timings.receive })
+  const phases = Object.entries({ Delayed: timings.blocked, Connect: timings.connect, TLS: timings.tls, Wait: timings.wait, Receive: timings.receive })
     .filter(([, ms]) => ms >= 0.05);
   const segments = phases.map(([name, ms]) => {
     const segment = h('i', { class: `phase ${name.toLowerCase()}` });
@@ -38,10 +38,11 @@ function timingsView(timings) {
  */
 function remedy(record, signal) {
   const element = h('div', { class: 'remedy' });
-  const ask = () => get('/egress/check', { destination: checkable(record) }, signal).then((/** @type {Types['Check']} */ { verdict, allow }) => {
+  const client = record.sandbox;
+  const ask = () => get('/egress/check', { destination: checkable(record), client }, signal).then((/** @type {Types['Check']} */ { verdict, allow }) => {
     fill(element, verdict === 'allowed'
       ? h('span', { class: 'muted' }, 'The policy allows this now.')
-      : allow && button(`Allow ${allow}`, () => addRule({ rule: allow }).then(ask), { class: 'primary' }));
+      : allow && button(`Allow ${allow}`, () => addRule({ rule: allow, client }).then(ask), { class: 'primary' }));
   }, () => {});
   if (record.verdict !== 'allowed' && gateway.policy.running) void ask();
   return element;
@@ -109,6 +110,8 @@ export class Detail {
     if (this.element.hidden) fill(this.element, loading());
     this.element.hidden = !id;
     this.element.scrollTop = 0;
+    // In a narrow window it covers the timeline, and so takes the keyboard from it.
+    if (id && getComputedStyle(this.element).position === 'absolute') this.element.focus();
     void this.#load();
   }
 

@@ -1,7 +1,7 @@
 // Every element of the console is made here, and strings only ever become text nodes.
 
 /** @typedef {Node | string | number | false | null | undefined} Child */
-/** @typedef {Record<string, string | number | boolean | undefined | ((event: never) => unknown)>} Attributes */
+/** @typedef {Record<string, string | number | boolean | undefined | ((event: never) => void)>} Attributes */
 
 const unseen = /[^\P{Cc}\t\n\r]|\r(?!\n)|[\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu;
 

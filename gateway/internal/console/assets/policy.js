@@ -142,17 +142,19 @@ export function policyPage(root, signal) {
   const part = () => h('div', { tabindex: -1 });
   const [summary, proposals, denials, rules] = [part(), part(), fill(part(), loading()), part()];
   const search = h('input', { type: 'search', class: 'find', placeholder: 'Find a rule', 'aria-label': 'Find a rule', oninput: () => draw() });
-  fill(root, h('div', { class: 'sheet' }, h('h1', {}, 'Policy'), summary, proposals,
-    section('Rules', ruleForm(), search, rules), section('Denied and audited destinations', denials)));
+  const sheet = h('div', { class: 'sheet' }, h('h1', {}, 'Policy'), summary, proposals,
+    section('Rules', ruleForm(), search, rules), section('Denied and audited destinations', denials));
+  fill(root, sheet);
 
   function draw() {
     const { rules: all, proposals: asked, ...policy } = gateway.policy;
+    sheet.classList.toggle('ended', !policy.running);
     redraw(summary, policy, () => [
       h('p', { class: 'muted' },
         policy.topology && `Mode: ${policy.topology}. `, policy.holds_against && `Holds against ${policy.holds_against}. `,
-        policy.file ? ['Edits are saved to ', h('code', {}, policy.file), '. '] : 'There is no config file, so edits last for this run.',
+        policy.running && (policy.file ? ['Edits are saved to ', h('code', {}, policy.file), '. '] : 'There is no config file, so edits last for this run.'),
         policy.file && policy.running && button('Reload the file', () => announce(send('POST', '/egress/reload')), { class: 'link' })),
-      !policy.running && h('p', { class: 'banner' }, 'This run has ended. The states below are the last known.'),
+      !policy.running && h('p', { class: 'banner' }, 'This run has ended, so its policy cannot be changed here. The states are the last known.'),
       policy.audit && h('p', { class: 'banner' }, 'Audit mode: traffic that no rule matches is let through and marked.'),
       ...(policy.notes ?? []).map((note) => h('p', { class: 'banner' }, note)),
     ]);
@@ -165,7 +167,7 @@ export function policyPage(root, signal) {
     const found = (all ?? []).filter((rule) => rule.rule.includes(search.value.trim()));
     const shown = [...found.filter(isInert), ...found.filter((rule) => !isInert(rule))].slice(0, shownRules);
     redraw(rules, [shown, found.length], () => (found.length === 0
-      ? h('p', { class: 'muted' }, search.value ? 'No rule has that text.' : 'There are no rules yet. Add one above, or allow a denied destination below.')
+      ? h('p', { class: 'muted' }, search.value ? 'No rule has that text.' : 'There are no rules.')
       : [table(['State', 'Rule', 'Addresses', 'From', 'Hits#', ''], shown.map(ruleRow)),
         found.length > shown.length && h('p', { class: 'muted' }, `${count(found.length - shown.length, 'more rule')}: use the box above to find one.`)]));
   }

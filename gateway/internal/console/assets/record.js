@@ -33,10 +33,10 @@ export function particulars(r) {
   const parts = [
     ports && `${/[-,]/.test(ports) ? 'ports' : 'port'} ${ports}`,
     r.open_ports?.length && /[-,]/.test(ports) && `open ${r.open_ports.join(', ')}`,
-    r.answers?.length && `→ ${r.answers.join(', ')}`,
+    r.answers?.length && r.answers.join(', '),
     r.process,
   ].filter(Boolean);
-  return parts.length ? ` ${parts.join(' · ')}` : '';
+  return parts.length ? ` · ${parts.join(' · ')}` : '';
 }
 
 /** @param {Rec} r */

@@ -6,7 +6,7 @@ import { bytes, duration } from './format.js';
 import { messageView } from './message.js';
 import { decode, encode, isBinary, textOf } from './pretty.js';
 import { destination, statusTag } from './record.js';
-import { badge, button, later, loading, messageOf } from './widgets.js';
+import { badge, button, loading, messageOf } from './widgets.js';
 
 /** @typedef {import('./api.js').Types} Types */
 
@@ -14,12 +14,42 @@ import { badge, button, later, loading, messageOf } from './widgets.js';
  * @param {string} title
  * @param {Types['Record']} record
  */
-function response(title, record) {
+async function response(title, record) {
   const about = [`record ${record.id}`, record.status && bytes(record.response_size ?? 0), record.status && duration(record.duration_ms)];
   return [
     h('h2', {}, title, ' ', statusTag(record), record.verdict !== 'allowed' && badge(record.verdict), h('span', { class: 'muted' }, about.filter(Boolean).join(' · '))),
-    later(h('div'), () => messageView(record, 'response', 'Pretty')),
+    await messageView(record, 'response', 'Pretty').catch((error) => h('p', { class: 'problem' }, messageOf(error))),
   ];
+}
+
+/**
+ * Gives each line of the message in an element a box of its own.
+ * @param {HTMLElement} side
+ */
+function lines(side) {
+  const message = side.querySelector('pre');
+  if (message && !message.querySelector('.line')) {
+    const boxes = [h('span', { class: 'line' })];
+    for (const node of [...message.childNodes]) {
+      const [first = '', ...more] = node instanceof Text ? node.data.split(/\r?\n/) : [];
+      boxes.at(-1)?.append(node instanceof Text ? first : node);
+      for (const text of more) boxes.push(h('span', { class: 'line' }, text));
+    }
+    fill(message, boxes);
+  }
+  return [...side.querySelectorAll('.line')];
+}
+
+/**
+ * Marks the lines that only one of two responses has.
+ * @param {HTMLElement} left
+ * @param {HTMLElement} right
+ */
+function markDifferences(left, right) {
+  for (const [own, other] of /** @type {const} */ ([[left, right], [right, left]])) {
+    const theirs = new Set(lines(other).map((line) => line.textContent));
+    for (const line of lines(own)) line.classList.toggle('differs', theirs.size > 0 && !theirs.has(line.textContent));
+  }
 }
 
 /**
@@ -63,16 +93,18 @@ export async function openReplay(record, signal) {
   const head = editor('Request line and headers', textOf(decode(request.head)).trimEnd(), { autofocus: true });
   const body = editor('Body', binary ? '' : textOf(recordedBody),
     { placeholder: binary ? `${bytes(recordedBody.length)} of binary data, sent as recorded unless you type here` : 'No body' });
+  const original = h('section', { 'aria-label': 'Original response' }, await response('Original response', record));
   const result = h('section', { 'aria-label': 'Replayed response', 'aria-live': 'polite' },
     h('h2', {}, 'Replayed response'), h('p', { class: 'muted' }, 'Send the request to compare. It goes out once, under the policy, and is recorded.'));
 
   const go = button('Send', async () => {
     fill(result, loading());
     try {
-      fill(result, response('Replayed response', await send('POST', '/traffic/replay', { id: record.id, ...changes(recordedBody, head, body) })));
+      fill(result, await response('Replayed response', await send('POST', '/traffic/replay', { id: record.id, ...changes(recordedBody, head, body) })));
     } catch (error) {
       fill(result, h('h2', {}, 'The replay failed'), h('p', { class: 'problem' }, messageOf(error)));
     }
+    markDifferences(original, result);
   }, { class: 'primary', title: 'Ctrl+Enter' });
 
   const dialog = h('dialog', {
@@ -82,7 +114,7 @@ export async function openReplay(record, signal) {
   h('header', {}, h('h1', {}, 'Replay to ', h('b', {}, `${record.tls ? 'https' : 'http'}://${destination(record)}`)), go, button('Close', () => dialog.close())),
   request.cut && h('p', { class: 'banner' }, 'Only the start of this request\'s body was kept.'),
   h('div', { class: 'pair' }, h('label', {}, 'Request line and headers', head), h('label', {}, 'Body', body)),
-  h('div', { class: 'pair' }, h('section', { 'aria-label': 'Original response' }, response('Original response', record)), result));
+  h('div', { class: 'pair' }, original, result));
   document.body.append(dialog);
   dialog.showModal();
   signal.addEventListener('abort', () => dialog.close());

@@ -10,7 +10,7 @@ import { badge, button, facts, later, section, table } from './widgets.js';
 const shownRows = 2000;
 
 /** @param {number} n */
-const figure = (n) => (n ? number(n) : h('span', { class: 'muted' }, '–'));
+const figure = (n) => (n ? number(n) : '');
 
 /**
  * @param {string[]} headings
@@ -35,10 +35,11 @@ function totals({ totals: t, lost }) {
 function destinationRow(destination) {
   const ports = (destination.ports ?? []).flatMap((p) =>
     Object.entries({ decrypted: p.decrypted, tunnelled: p.tunnelled, 'out of band': p.out_of_band, answered: p.open, denied: p.denied })
-      .filter(([, list]) => list).map(([how, list]) => h('div', {}, h('span', { class: 'muted' }, `${p.protocol} ${how} `), list?.replaceAll(',', ', '))));
+      .filter(([, list]) => list).map(([how, list]) => h('div', {}, h('span', { class: 'muted' }, `${p.protocol} ${how} `), list !== '*' && list?.replaceAll(',', ', '))));
   const addresses = (destination.addresses ?? []).filter((address) => address !== destination.host);
   return [
-    [h('b', {}, destination.host), h('div', { class: 'muted' }, addresses.slice(0, 4).join(', '), addresses.length > 4 && ' …')],
+    [h('b', {}, destination.host), destination.swept && ` (a sweep of ${number(destination.swept)} addresses)`,
+      h('div', { class: 'muted' }, addresses.slice(0, 4).join(', '), addresses.length > 4 && ' …')],
     ports, ...[destination.decrypted, destination.tunnelled, destination.out_of_band, destination.denied, destination.lookups].map(figure),
   ];
 }
@@ -55,6 +56,16 @@ function gaps({ lost, gaps: stretches, expired, totals: t, unresolved }) {
   ].filter(Boolean);
   return section('Gaps', h('ul', {}, statements.map((text) => h('li', {}, text))),
     !!stretches?.length && table(['From', 'To', 'Cause', 'Records#'], stretches.map((g) => [dateTime(g.from), dateTime(g.to), g.cause, number(g.records)])));
+}
+
+/** @param {Types['CaidoReport']} report */
+function caido({ mirror, chained, bypassed, not_forwarded: notForwarded }) {
+  return section('Caido', facts({
+    Mirror: mirror && [mirror.url, mirror.state, mirror.detail].filter(Boolean).join(': '),
+    Exchanges: mirror && `${number(mirror.sent)} sent, ${number(mirror.skipped)} skipped, ${number(mirror.backlog)} waiting`,
+    Chained: chained + bypassed > 0 && `${number(chained)} went through Caido, and ${number(bypassed)} bypassed it while it was down`,
+    'Not forwarded': `${number(notForwarded)} out-of-band flows and tunnels: Caido has no form for them`,
+  }));
 }
 
 /** @param {Types['Rule']} rule */
@@ -81,6 +92,7 @@ function statement(report) {
     !!destinations?.length && section('Destinations',
       cappedTable(['Destination', 'Ports', 'Decrypted#', 'Tunnelled#', 'Out of band#', 'Denied#', 'Lookups#'], destinations.map(destinationRow))),
     gaps(report),
+    report.caido && caido(report.caido),
     section('Policy', egress.rules?.length
       ? cappedTable(['State', 'Rule', 'Hits#'], egress.rules.map((rule) => [badge(rule.state), ruleText(rule), figure(rule.hits)]))
       : h('p', {}, 'There were no rules.')),

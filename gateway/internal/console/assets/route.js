@@ -3,8 +3,8 @@
 /** @typedef {Record<string, string | number | undefined>} Params */
 
 export function current() {
-  const [, page = '', query = ''] = /^#\/([a-z]*)\??(.*)$/.exec(location.hash) ?? [];
-  return { page, params: new URLSearchParams(query) };
+  const [, page = '', search = ''] = /^#\/([a-z]*)\??(.*)$/.exec(location.hash) ?? [];
+  return { page, params: new URLSearchParams(search) };
 }
 
 /**

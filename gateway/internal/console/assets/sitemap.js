@@ -21,7 +21,7 @@ function label({ kind, label: text, tls, port }) {
 /** @param {Types['SitemapDetail']} detail */
 function requestsView({ entry, requests }) {
   const rows = (requests ?? []).map((r) => [
-    clock(r.time), r.verdict === 'denied' ? h('span', { class: 'verdict denied' }, 'denied') : statusTag(r), r.method,
+    clock(r.time), statusTag(r), r.method,
     h('a', { href: link('traffic', { id: r.id }) }, target(r).slice(0, 300) || '/'), r.status ? bytes(r.response_size ?? 0) : '',
   ]);
   return [
@@ -36,6 +36,8 @@ export function sitemapPage(root, signal) {
   const tree = h('ul', { role: 'tree', 'aria-label': 'Sitemap' });
   const side = h('aside', { class: 'requests', 'aria-label': 'Requests' });
   const item = (/** @type {number} */ id) => document.getElementById(`entry-${id}`);
+  /** @type {Set<number>} the branches to open again after a refresh */
+  const opened = new Set();
   const failed = (/** @type {unknown} */ error) => aborted(error) || toast(messageOf(error), 'failure');
 
   /**
@@ -46,6 +48,7 @@ export function sitemapPage(root, signal) {
     /** @type {Types['Sitemap']} */
     const { entries, total, has_more: hasMore } = await get('/sitemap', { parent, page, page_size: pageSize }, signal);
     list.append(...(entries ?? []).map(node));
+    await Promise.all((entries ?? []).filter(({ id }) => opened.has(id)).map(({ id }) => expand(list.querySelector(`#entry-${id}`), true)));
     if (!hasMore) return;
     const more = h('li', { role: 'none' }, button(`Show more (${number(total - page * pageSize)} left)`, async () => {
       await loadInto(list, parent, page + 1);
@@ -61,7 +64,6 @@ export function sitemapPage(root, signal) {
       h('div', { class: `node ${entry.kind.toLowerCase()}`, onclick: () => choose(element, element.ariaExpanded === 'false' || element.ariaSelected !== 'true') },
         h('span', { class: 'label' }, label(entry).slice(0, 200)),
         leaf && h('span', { class: 'muted' }, entry.request.method), leaf && statusTag(entry.request),
-        entry.request.verdict === 'denied' && (leaf || entry.count === 1) && h('span', { class: 'verdict denied' }, 'denied'),
         h('span', { class: 'tally' }, number(entry.count))));
     return element;
   }
@@ -72,10 +74,12 @@ export function sitemapPage(root, signal) {
    */
   async function expand(element, open) {
     if (!element?.ariaExpanded) return;
+    const id = Number(element.getAttribute('data-id'));
     element.ariaExpanded = String(open);
+    opened[open ? 'add' : 'delete'](id);
     if (!open || element.querySelector('ul')) return;
     const group = element.appendChild(h('ul', { role: 'group' }));
-    await loadInto(group, Number(element.getAttribute('data-id'))).catch((error) => {
+    await loadInto(group, id).catch((error) => {
       group.remove();
       element.ariaExpanded = 'false';
       failed(error);
@@ -134,7 +138,7 @@ export function sitemapPage(root, signal) {
 
   const reload = () => later(root, async () => {
     await loadInto(fill(tree), 0);
-    if (tree.childElementCount === 0) return empty('The sitemap is empty', 'It grows with each HTTP request that the gateway records.', h('br'), button('Refresh', reload));
+    if (tree.childElementCount === 0) return empty('The sitemap is empty', 'It grows with each HTTP request that the gateway lets through.', h('br'), button('Refresh', reload));
     requestAnimationFrame(() => void mark());
     return h('div', { class: 'sitemap' }, h('div', { class: 'tree' }, h('header', {}, h('h1', {}, 'Sitemap'), button('Refresh', reload)), tree), side);
   });

@@ -38,7 +38,7 @@ export class Timeline {
   #length = 0;
   #unseen = 0;
   #selected = 0;
-  #frame = 0;
+  #due = false;
   #onselect;
 
   #rows = h('div', { class: 'rows' });
@@ -64,7 +64,10 @@ export class Timeline {
   show(feed) {
     this.#feed = feed;
     this.#length = feed.length;
-    this.toNewest();
+    this.#unseen = 0;
+    this.#extent.style.height = `${Math.min(feed.length, maxRows) * rowHeight}px`;
+    this.list.scrollTop = (feed.indexOf(this.#selected) + 1) * rowHeight - this.list.clientHeight;
+    this.redraw();
   }
 
   toNewest() {
@@ -93,8 +96,10 @@ export class Timeline {
   }
 
   redraw() {
-    this.#frame ||= requestAnimationFrame(() => {
-      this.#frame = 0;
+    if (this.#due) return;
+    this.#due = true;
+    requestAnimationFrame(() => {
+      this.#due = false;
       if (this.#feed) this.#draw(this.#feed);
     });
   }
@@ -105,10 +110,9 @@ export class Timeline {
     const added = Math.max(0, feed.length - this.#length);
     this.#length = feed.length;
     this.#extent.style.height = `${length * rowHeight}px`;
-    // Whoever has scrolled down is reading: keep those rows where they are.
-    const reading = this.list.scrollTop > 0;
-    if (reading && added) this.list.scrollTop += added * rowHeight;
-    this.#unseen = reading ? this.#unseen + added : 0;
+    // Whoever has scrolled down or opened a record is reading: keep the rows where they are.
+    if (added && (this.list.scrollTop > 0 || this.#selected)) this.list.scrollTop += added * rowHeight;
+    this.#unseen = Math.min(this.#unseen + added, Math.floor(this.list.scrollTop / rowHeight));
     this.#newer.hidden = this.#unseen === 0;
     if (this.#unseen) fill(this.#newer, `↑ ${count(this.#unseen, 'new record')}`);
 

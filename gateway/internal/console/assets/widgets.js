@@ -36,13 +36,14 @@ export function toast(text, tone = 'done') {
 /**
  * A button whose action runs once at a time and reports its own failure.
  * @param {string} label
- * @param {() => unknown} action
+ * @param {() => void} action may be asynchronous
  * @param {import('./dom.js').Attributes} attributes
  */
 export function button(label, action, attributes = {}) {
   const element = h('button', { type: 'button', ...attributes }, label);
-  element.addEventListener('click', async () => {
-    if (element.ariaBusy) return;
+  element.addEventListener('click', async (event) => {
+    // The second half of a double click may land on the button of the next row.
+    if (element.ariaBusy || event.detail > 1) return;
     element.ariaBusy = 'true';
     try {
       await action();
