@@ -21,8 +21,7 @@ type labeller struct {
 
 	mu      sync.Mutex
 	enabled bool // until the sandbox is prepared, proc is the host's
-	taken   time.Time
-	rest    time.Duration
+	rested  time.Time
 	tables  map[string][]netns.Socket
 	holders map[uint64]string
 }
@@ -39,13 +38,17 @@ func (l *labeller) process(protocol string, src netip.AddrPort) string {
 	if !l.enabled {
 		return ""
 	}
-	// Resting for ten times the work keeps a scan from spending our time here.
-	if start := time.Now(); start.Sub(l.taken) >= l.rest {
+	// Each snapshot is paid for with ten times as much rest, and a second of
+	// that may be owed. A scan thus spends little of our time here.
+	if start := time.Now(); l.rested.Sub(start) < time.Second {
 		l.holders, l.tables = socketHolders(l.proc), map[string][]netns.Socket{}
 		for _, table := range []string{protocol, "raw"} {
 			l.table(table)
 		}
-		l.taken, l.rest = time.Now(), 10*time.Since(start)
+		if l.rested.Before(start) {
+			l.rested = start
+		}
+		l.rested = l.rested.Add(10 * time.Since(start))
 	}
 	if len(l.holders) == 0 {
 		return ""

@@ -142,8 +142,8 @@ func TestRunCapabilitiesCountOnlyInTheSandbox(t *testing.T) {
 	l := lab.New(t)
 	l.Host.Must("sh", "-ec", "touch host-net; mount --bind /proc/self/ns/net host-net")
 	sb := l.Host.Sandbox("--cap-add", "net_admin")
-	sb.MustSh("ip link add a type veth peer name b && nft flush ruleset && touch file && chown 1234 file")
-	runMustFail(t, sb, "ip link set b netns ./host-net", "nsenter --net=host-net true")
+	sb.MustSh("ip link add one type veth peer name two && nft flush ruleset && touch file && chown 1234 file")
+	runMustFail(t, sb, "ip link set two netns ./host-net", "nsenter --net=host-net true")
 	sb.Exit()
 	l.Host.Must("umount", "host-net")
 }

@@ -225,7 +225,7 @@ func TestRunInTheBackgroundLeavesTheKeyboardToTheShell(t *testing.T) {
 	term.start(l.Host.Command("env", "PS1=ready>", "bash", "--norc"), false)
 	term.enter("", "ready>")
 	term.enter(l.Binary()+" run -q -- sh -c 'echo $((6*7)); cat >taken' &\r", "42\r\n")
-	term.enter("read line; echo \"<$line>\"\rfor the shell\r", "<for the shell>")
+	term.enter("read line; echo \"<$line>\"\nfor the shell\n", "<for the shell>")
 	term.enter("jobs; kill %1; wait; echo $((7*7))\r", "49\r\n")
 	if taken, _ := os.ReadFile(filepath.Join(l.Work, "taken")); len(taken) > 0 || !strings.Contains(term.text(), "Running") {
 		t.Errorf("the job was stopped, or read %q", taken)

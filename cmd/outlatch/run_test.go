@@ -107,7 +107,7 @@ func TestRunPassesDirectTrafficAndNothingElse(t *testing.T) {
 		refused := []string{"curl -f https://no.test", "nc -z db.test 22", "nc -z gone.test 22", "nc -z " + lab.HostAddr4.String() + " 7000"}
 		for _, addr := range []string{no.Addr4.String(), no.Addr6.String()} {
 			refused = append(refused, "curl -fk https://"+net.JoinHostPort(addr, "443"), "curl -f http://"+net.JoinHostPort(addr, "80"), "nc -z "+addr+" 5432")
-			sb.Sh("echo x | nc -uq0 " + addr + " 443")
+			sb.Sh("bash -c 'echo x >/dev/udp/" + addr + "/443'")
 		}
 		for _, script := range refused {
 			if r := sb.Sh(script); r.Code == 0 {
@@ -269,6 +269,5 @@ func TestRunNamesTheProcessBehindDirectTraffic(t *testing.T) {
 	l.Machine("db.test").TCP(5432, lab.Echo)
 	sb := l.Host.Sandbox("--allow", "tcp://db.test:5432")
 	sb.MustSh("nc -d db.test 5432 >/dev/null 2>&1 &")
-	sb.AwaitRecord("the connection", func(r lab.Record) bool { return r.OutOfBand })
-	runExpect(t, "the records", sb.Must("traffic", "list", "--json"), `"process":"nc"`)
+	l.Eventually("the label", func() bool { return strings.Contains(sb.Must("traffic", "list", "--json"), `"process":"nc"`) })
 }

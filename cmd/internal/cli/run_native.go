@@ -24,8 +24,21 @@ func (a *app) startNative(ctx context.Context, o *runOptions, hidden []string) (
 	if err != nil {
 		return nil, err
 	}
+	// The link goes before the gateway does, which would otherwise leave it closed behind rules.
+	starting, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
 	link := s.Link()
-	running, err := startGateway(ctx, g, gateway.Link{Interface: link.Interface, Enter: link.Enter, Process: link.Process})
+	unwatch := context.AfterFunc(ctx, func() {
+		_ = s.Stop(0) // Close reports the same
+		abandon()
+	})
+	running, err := startGateway(starting, g, gateway.Link{Interface: link.Interface, Enter: link.Enter, Process: link.Process})
+	if !unwatch() {
+		if <-starting.Done(); err == nil {
+			_ = running.stop()
+		}
+		err = ctx.Err()
+	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -36,7 +49,6 @@ func (a *app) startNative(ctx context.Context, o *runOptions, hidden []string) (
 	}()
 	runner := concealing{s, func(pairs []string) []string { return a.concealGiven(g, pairs) }}
 	b := &box{main: runner, exec: runner, failed: failed, close: func(grace time.Duration) error {
-		// The link goes before the rules do.
 		return errors.Join(s.Stop(grace), running.stop(), s.Close())
 	}}
 

@@ -47,13 +47,11 @@ func (s *summary) print(ctx context.Context, w io.Writer, recordsHint string) er
 	}
 	headline, rows := s.describe(report, denials, suggestions)
 	fmt.Fprintln(w, "outlatch:", headline)
-	if len(rows) == 0 {
-		return nil
+	if err := printTable(w, rows); err != nil || len(rows) == 0 || recordsHint == "" {
+		return err
 	}
-	if recordsHint != "" {
-		rows = append(rows, []string{"", "records", recordsHint})
-	}
-	return printTable(w, rows)
+	_, err = fmt.Fprintln(w, "  See the records with:", inert(recordsHint))
+	return err
 }
 
 func (s *summary) describe(report api.Report, denials []api.Denial, suggestions []api.Suggestion) (headline string, rows [][]string) {
