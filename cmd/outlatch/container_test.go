@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -24,14 +25,14 @@ import (
 const containerBridge = "172.17.0.1"
 
 // containerLab has an engine with the image "tools": busybox and curl, and no CA bundle.
-func containerLab(t *testing.T) (*lab.Lab, *lab.Docker) {
+func containerLab(t *testing.T, engineFlags ...string) (*lab.Lab, *lab.Docker) {
 	t.Helper()
 	t.Parallel()
 	for _, tool := range append(lab.DockerTools, "curl") {
 		testenv.Tool(t, tool)
 	}
 	l := lab.New(t)
-	engine := l.StartDocker("--bip", containerBridge+"/16")
+	engine := l.StartDocker(append(engineFlags, "--bip", containerBridge+"/16")...)
 	engine.Import("tools", lab.Image{Busybox: true, Programs: []string{"curl"}, Files: map[string]string{
 		"/etc/passwd": "root:x:0:0::/:/bin/sh\napp:x:1000:1001::/nonexistent:/bin/sh\n",
 	}})
@@ -56,11 +57,13 @@ func containerServeOnHost(t *testing.T, l *lab.Lab, address string, h http.Handl
 }
 
 func TestRootContainerReachesOnlyWhatIsAllowed(t *testing.T) {
-	l, _ := containerLab(t)
+	testenv.Tool(t, "nft")
+	l, _ := containerLab(t, "--ipv6", "--fixed-cidr-v6", "fd00:d0c::/64")
+	l.Host.Must("nft", "add table ip6 lab; add chain ip6 lab out { type nat hook postrouting priority 100; }; add rule ip6 lab out oifname eth0 masquerade")
 	l.Machine("ok.test").Web(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "ok", r.Header.Get("Authorization") == "real-value")
 	}))
-	l.Machine("db.test").TCP(5432, lab.Banner("db"))
+	db := l.Machine("db.test").TCP(5432, lab.Banner("db"))
 	l.Machine("later.test").Web(lab.Text("later"))
 	canary := l.Canary("no.test")
 	containerServeOnHost(t, l, ":8000", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -86,6 +89,7 @@ func TestRootContainerReachesOnlyWhatIsAllowed(t *testing.T) {
 		containerWant(t, sb.Sh(`curl -sS -H "Authorization: $TOKEN" https://ok.test; nc db.test 5432`), 0, "oktruedb", "")
 	}
 	allowed()
+	containerWant(t, sb.Sh("curl -6sS https://ok.test; nc "+db.Addr6.String()+" 5432"), 0, "okfalsedb", "")
 	containerWant(t, sb.Sh("id -u; ls /sys/class/net | grep -e eth -e docker; cat /etc/resolv.conf"), 0, "0\neth0\nnameserver 10.213.255.253\n", "")
 	if seen := sb.MustSh("env") + l.Host.Must("sh", "-c", "docker inspect $(docker ps -q)"); strings.Contains(seen, "real-value") {
 		t.Error("the secret shows in the sandbox or on the engine")
@@ -151,6 +155,24 @@ func TestHostIsReachedOnlyByARuleThatNamesIt(t *testing.T) {
 	sb.Must("egress", "add", "host.docker.internal")
 	containerWant(t, sb.Sh("curl -fsS http://host.docker.internal"), 0, "host", "")
 	containerWant(t, containerRun(l.Host, "tools", "--target", "http://localhost:80", "--", "true"), 125, "", "host.docker.internal")
+}
+
+func TestContainerGatewayMeetsCaidoOnBothLoopbacks(t *testing.T) {
+	l, _ := containerLab(t)
+	l.Machine("ok.test").Web(lab.Text("ok"))
+	var calls atomic.Int32
+	containerServeOnHost(t, l, "127.0.0.1:8080", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if calls.Add(1); r.URL.Path == "/from-the-sandbox" {
+			t.Error("the sandbox reached the host's loopback")
+		}
+		http.NotFound(w, r)
+	}))
+	sb := l.Host.Sandbox("--image", "tools", "--allow", "ok.test", "--caido-api", "--caido-mirror", "http://localhost:8080")
+	if out := sb.MustSh("curl -fsS https://ok.test http://127.0.0.1:48080/health"); !strings.Contains(out, `"ready":true`) {
+		t.Errorf("the stand-in said %s", out)
+	}
+	l.Eventually("the mirror to call the host's Caido", func() bool { return calls.Load() > 0 })
+	sb.Sh("for via in '' '-x 127.0.0.1:48080'; do curl $via http://127.0.0.1:8080/from-the-sandbox http://10.213.255.253:8080/from-the-sandbox; done")
 }
 
 func TestAnyImageRunsUnmodified(t *testing.T) {

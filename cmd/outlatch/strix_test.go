@@ -112,7 +112,7 @@ func TestStrixOverlay(t *testing.T) {
 
 	// Inside, with no policy, as a uid that the image does not know.
 	s = strixStart(l, "--user", "54321")
-	containerWant(t, s.sh("curl -sS https://other.test; ! curl -fs http://host.docker.internal:8000"), 0, "other", "")
+	containerWant(t, s.sh("curl -sS https://other.test http://host.docker.internal:8000; ! curl -fs http://"+containerBridge+":8000"), 0, "otherhost", "")
 	if !strings.Contains(s.log(), "starting in audit mode") || s.sh(certificate).Stdout == firstCA {
 		t.Errorf("the second scan must say that it audits, and have a CA of its own:\n%s", s.log())
 	}

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -149,6 +150,10 @@ func (a *app) runAttached(ctx context.Context, at sandbox.Attachment) error {
 	// The engine has put the name in /etc/hosts.
 	if addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", sandbox.HostName); err == nil {
 		options.Hosts = map[string][]netip.Addr{sandbox.HostName: addrs}
+		// As one of our own, the bridge's address could not be opened by that name. As a private one it is still guarded.
+		options.Own = slices.DeleteFunc(options.Own, func(own netip.Addr) bool {
+			return own.IsPrivate() && slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap() == own })
+		})
 	}
 	g, err := gateway.New(options)
 	if err != nil {

@@ -46,12 +46,10 @@ func (l *Lab) StartDocker(flags ...string) *Docker {
 		}
 		return l.Host.Run("docker", "version").Code == 0
 	})
-	l.t.Cleanup(func() {
-		// Containers have namespaces of their own, so ending the lab's would not end them.
-		if ids := strings.Fields(l.Host.Run("docker", "ps", "--all", "--quiet").Stdout); len(ids) > 0 {
-			l.Host.Run("docker", append([]string{"rm", "--force"}, ids...)...)
-		}
-	})
+	// Containers have namespaces of their own, so ending the lab's would not end them.
+	removeAll := l.WriteFile(filepath.Join(l.Host.dir, "at-exit"), `export DOCKER_HOST=unix:///run/docker.sock
+[ ! -e /run/docker.pid ] || docker ps --all --quiet | xargs --no-run-if-empty docker rm --force >/dev/null 2>&1`)
+	l.t.Cleanup(func() { l.Host.Run("sh", removeAll) })
 	return d
 }
 

@@ -35,6 +35,7 @@ mount --bind "$dir/hosts" /etc/hosts
 echo ready
 set +e
 read -r _
+[ ! -e "$dir/at-exit" ] || sh "$dir/at-exit"
 for p in /proc/[0-9]*; do
 	case ${p#/proc/} in $$ | "$owner") continue ;; esac
 	[ "$p/ns/net" -ef /proc/$$/ns/net ] && kill -KILL "${p#/proc/}"
