@@ -40,5 +40,6 @@ func (a *app) execForAgent(ctx context.Context, command string, output io.Writer
 	if err != nil {
 		return 0, err
 	}
-	return execInSandbox(ctx, dir, []string{"sh", "-c", command}, output)
+	// On pipes of their own, the two streams would interleave in the middle of lines.
+	return execInSandbox(ctx, dir, []string{"sh", "-c", "exec 2>&1; " + command}, output)
 }

@@ -117,13 +117,18 @@ func eval[T any](b browser, script string, args ...any) T {
 	return run(b, chromedp.Evaluate[T](fmt.Sprintf(script, quoted...), chromedp.EvalAwaitPromise))
 }
 
-func (b browser) until(script string, args ...any) {
+func (b browser) await(what string, ok func() bool) {
 	b.t.Helper()
-	for deadline := time.Now().Add(gatewaytest.Patience); !eval[bool](b, "Boolean("+script+")", args...); time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(gatewaytest.Patience); !ok(); time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			b.t.Fatalf("never true: %s with %q\nThe page says: %s", script, args, strings.Join(strings.Fields(b.text("body")), " "))
+			b.t.Fatalf("gave up on %s\nThe page says: %s", what, strings.Join(strings.Fields(b.text("body")), " "))
 		}
 	}
+}
+
+func (b browser) until(script string, args ...any) {
+	b.t.Helper()
+	b.await(fmt.Sprintf("%s with %q", script, args), func() bool { return eval[bool](b, "Boolean("+script+")", args...) })
 }
 
 const find = `[...document.querySelectorAll(%s)].find((e) => e.checkVisibility({visibilityProperty: true}) && e.textContent.includes(%s))`

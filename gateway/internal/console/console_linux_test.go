@@ -1,16 +1,24 @@
 package console_test
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	cdpbrowser "github.com/chromedp/cdproto/browser"
+	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/gateway"
 	"github.com/outlatch/outlatch/gateway/api"
 	"github.com/outlatch/outlatch/gateway/internal/gatewaytest"
 	"github.com/outlatch/outlatch/gateway/internal/store"
@@ -207,6 +215,45 @@ func TestNothingIsShownWithoutTheTokenAndOutagesAreSaid(t *testing.T) {
 	rig.Start().Send("GET", rig.Allowed+"/again", "")
 	b.see(".row", "/again")
 	b.gone("#offline", "")
+}
+
+func TestFinishedRunCanBeReadAndExportedButNotChanged(t *testing.T) {
+	rig := gatewaytest.New(t, nil).Start()
+	rig.Send("GET", rig.Allowed+"/kept", "")
+	rig.Stop()
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	address, served := make(chan string, 1), make(chan struct{})
+	go func() {
+		defer close(served)
+		defer close(address)
+		if err := gateway.ServeConsole(t.Context(), rig.Options.DataDir, ln, func(url string) { address <- url }); err != nil {
+			t.Error(err)
+		}
+	}()
+	t.Cleanup(func() { <-served })
+
+	b := open(t, <-address)
+	b.see("#status", "Finished run")
+	b.click(".row", "/kept")
+	b.see("button:disabled", "Edit and replay")
+	b.press("3")
+	b.see("[aria-label=Rules] td", "app.test")
+	b.gone("button", "Remove")
+
+	b.press("4")
+	downloads := t.TempDir()
+	b.do(chromedp.Func(func(ctx context.Context, tab *chromedp.Target) error {
+		_, err := cdp.Call(ctx, tab, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: downloads})
+		return err
+	}))
+	b.click("button", "Traffic as HAR")
+	b.await("the download", func() bool {
+		har, _ := os.ReadFile(filepath.Join(downloads, "outlatch.har"))
+		return json.Valid(har) && strings.Contains(string(har), "/kept")
+	})
 }
 
 func TestTimelineHoldsFewOfAHundredThousandRecords(t *testing.T) {

@@ -21,6 +21,7 @@ export class Feed {
   #top;
   #listed = 0;
   #seq = 0;
+  #fetching = false;
   #selection;
   #signal;
 
@@ -59,6 +60,8 @@ export class Feed {
   async follow() {
     while (!this.#signal.aborted) {
       const stream = new AbortController();
+      // A browser opens six connections to a host, so hidden tabs must not hold them.
+      document.addEventListener('visibilitychange', () => stream.abort(), { signal: stream.signal });
       try {
         for await (const records of watch({ ...this.#selection, since: this.#seq }, AbortSignal.any([this.#signal, stream.signal]))) {
           const placed = records.map((record) => this.#place(record)).every(Boolean);
@@ -68,9 +71,10 @@ export class Feed {
         await pause(5000);
       } catch {
         stream.abort();
-        await pause(1000);
+        do await pause(1000); while (document.hidden && !this.#signal.aborted);
         await this.start().catch(() => {});
       }
+      stream.abort();
     }
   }
 
@@ -107,8 +111,6 @@ export class Feed {
   #list(params) {
     return get('/traffic', { ...this.#selection, desc: 'true', limit: pageSize, ...params }, this.#signal);
   }
-
-  #fetching = false;
 
   /**
    * One page at a time, so that dragging the scroll bar does not queue hundreds.
