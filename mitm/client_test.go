@@ -257,3 +257,13 @@ func echo(p *peer) { _, _ = io.Copy(p.Conn, p.in) }
 func (w *world) tlsClient(name string) *tls.Config {
 	return &tls.Config{ServerName: name, RootCAs: w.gatewayRoots}
 }
+
+// pipe joins two connections until either ends.
+func pipe(a, b *peer) {
+	a.w.wg.Go(func() {
+		_, _ = io.Copy(a.Conn, b.in)
+		a.Close()
+	})
+	_, _ = io.Copy(b.Conn, a.in)
+	b.Close()
+}

@@ -331,3 +331,26 @@ func TestAuditMarksWhatNoRuleAllows(t *testing.T) {
 		get(t, c, "https://new.test/", "Host", "no.test").assertGatewayError(t, 403, "denied")
 	})
 }
+
+func TestDeniedRequestCannotRideUnreadToATarget(t *testing.T) {
+	w := newWorld(t, allow("target lab.test", "deny DELETE lab.test/admin*"))
+	w.raw("lab.test", 80, func(p *peer) {
+		got := p.head()
+		if strings.Contains(got, "Upgrade") {
+			p.send("HTTP/1.1 101 OK\r\nUpgrade: tcp\r\n\r\n")
+		}
+		if got += p.rest(); strings.Contains(got, "DELETE") {
+			t.Errorf("the target got %q", got)
+		}
+	})
+	const host, rider = " HTTP/1.1\r\nHost: lab.test\r\n", "DELETE /admin HTTP/1.1\r\nHost: lab.test\r\n\r\n"
+	for _, text := range []string{
+		"POST /" + host + "Content-Length: 5\r\n" + chunked + "\r\n0\r\n\r\n",
+		"POST /" + host + chunked + "\r\n0x\r\n\r\n",
+		"CONNECT lab.test:80" + host + "\r\n",
+		"GET /" + host + "Upgrade: tcp\r\n\r\n",
+		"\x00",
+	} {
+		assertContains(t, w.dial(connect, "lab.test", 80).send(text+rider).reply().text, "DELETE lab.test/admin*")
+	}
+}

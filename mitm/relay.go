@@ -102,7 +102,10 @@ func (x *exchange) receive(head *http1.Head, more bool, sent time.Time) *failure
 	}
 
 	x.response, x.farConn.Raw = head, !x.nearConn.translate
-	head, content := x.maskResponse(head, more)
+	head, content, why := x.maskResponse(head, more)
+	if why != nil {
+		return why
+	}
 	arrived := time.Now()
 	x.mu.Lock()
 	x.responding = true
@@ -152,6 +155,8 @@ func (x *exchange) vetResponse(head *http1.Head) *failure {
 		return proxyRefusal(x.origin.proxyURL, head)
 	case head.Status == http.StatusSwitchingProtocols && (x.request.Upgrade == "" || !x.verbatim()):
 		return &failure{code: codeProtocol, cause: errors.New("the origin switched protocols unasked")}
+	case head.Status == http.StatusSwitchingProtocols && x.switchesTo(head) == "":
+		return x.unreadable()
 	case head.Ambiguous != "" && !x.route.decision.Target:
 		return &failure{code: codeProtocol, cause: fmt.Errorf("the origin's response is ambiguous: %s", head.Ambiguous),
 			advice: "Such a response is relayed only from a target: --target " + quoteRule(x.route.host.String())}

@@ -2,6 +2,7 @@ package mitm
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"strings"
 	"sync"
@@ -34,7 +35,8 @@ type exchange struct {
 	response *http1.Head
 
 	secrets   []Credential // whose hosts the request names
-	held      []byte       // the request's body so far, for a second attempt
+	injected  bool
+	held      []byte // the request's body so far, for a second attempt
 	helpers   sync.WaitGroup
 	upgraded  func() // serves the connection after a switch of protocols
 	closeNear bool
@@ -150,11 +152,28 @@ func (x *exchange) vet() *failure {
 		why := refusal(http.StatusBadRequest, codeProtocol, "the request is ambiguous: %s", head.Ambiguous)
 		why.advice = "Such a request is sent only to a target: --target " + quoteRule(x.route.host.String())
 		return why
-	case head.Ambiguous != "":
+	case head.Ambiguous != "", head.Method == http.MethodConnect:
+		if why := x.unreadable(); why != nil {
+			return why
+		}
+	}
+	if head.Ambiguous != "" {
 		x.giveUpFraming(head.Ambiguous)
 	}
 	if x.route.foreign {
 		x.note(noteForeign)
+	}
+	return nil
+}
+
+// unreadable refuses to relay the rest of a connection unread if a request that a deny rule names could ride in it.
+func (x *exchange) unreadable() *failure {
+	f := x.route.flow
+	f.Layer, f.Method, f.Path = egress.Stream, "", ""
+	for _, f.Host = range append([]egress.Host{f.Host}, x.route.claims...) {
+		if d := x.client.Policy.Decide(f); !d.Passes() && d.Rule != nil {
+			return denial(f, d)
+		}
 	}
 	return nil
 }
@@ -180,8 +199,9 @@ func (x *exchange) end(why *failure) {
 	x.mu.Unlock()
 	x.release(false)
 	if why != nil {
-		switch {
-		case responding:
+		// An HTTP/2 client gets the origin's reset as it is: gRPC reads a status from its code.
+		switch _, reset := errors.AsType[http2.Reset](why.cause); {
+		case responding, reset && !x.nearIsHTTP1():
 			x.cutNear(why.cause)
 		case unsent && x.request.Ambiguous == "":
 			_ = x.readAhead() // so that the record shows what was refused

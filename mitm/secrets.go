@@ -59,7 +59,7 @@ func (x *exchange) withSecrets(head *http1.Head) *http1.Head {
 			x.note("the secret " + c.Name + " was not put in: the request is ambiguous or a TRACE")
 		default:
 			x.note("the secret " + c.Name + " was put in")
-			head = filled
+			head, x.injected = filled, true
 		}
 	}
 	return head
@@ -82,9 +82,9 @@ func (x *exchange) maskHead(head *http1.Head) *http1.Head {
 
 // maskResponse returns the response as the client is to get it. From a secret's
 // host a compressed body is decoded, because it could not be masked otherwise.
-func (x *exchange) maskResponse(head *http1.Head, more bool) (*http1.Head, body) {
+func (x *exchange) maskResponse(head *http1.Head, more bool) (*http1.Head, body, *failure) {
 	if head = x.maskHead(head); x.secrets == nil || !more {
-		return head, x.far
+		return head, x.far, nil
 	}
 	masked := &maskedBody{exchange: x, source: x.far, stream: inject.Stream{Mask: x.mask}}
 	var declared []string
@@ -96,6 +96,9 @@ func (x *exchange) maskResponse(head *http1.Head, more bool) (*http1.Head, body)
 		}
 	}
 	switch codings, known := inject.Codings(strings.Join(declared, ",")); {
+	case !known && x.injected:
+		return nil, nil, &failure{code: codeProtocol, cause: errors.New("the response has a coding in which an echoed secret could not be masked"),
+			advice: "Ask for gzip, deflate, br, zstd or no coding."}
 	case !known:
 		x.note("the response has an unknown coding, in which an echoed secret would not be masked")
 	case codings != nil:
@@ -107,7 +110,7 @@ func (x *exchange) maskResponse(head *http1.Head, more bool) (*http1.Head, body)
 		head = head.Replace(framing, "content-encoding", "content-length", "transfer-encoding", "content-md5", "content-digest")
 		masked.source = &decodedBody{coded: pieceReader{body: x.far}, codings: codings}
 	}
-	return head, masked
+	return head, masked, nil
 }
 
 type maskedBody struct {

@@ -104,6 +104,7 @@ func TestSecretIsMaskedInEveryCoding(t *testing.T) {
 		for coding := range encoders {
 			get(t, c, "https://api.test/?"+coding).assert(t, 200, padding+stars+".")
 		}
+		get(t, c, "https://api.test/corrupt?compress", "X-Key", placeholder).assertGatewayError(t, 502, "protocol", "coding")
 		if resp, err := c.Get("https://api.test/corrupt?gzip"); err == nil {
 			if _, err := io.ReadAll(resp.Body); err == nil {
 				t.Error("a body that cannot be decoded was passed on")

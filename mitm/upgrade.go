@@ -3,6 +3,7 @@ package mitm
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/outlatch/outlatch/mitm/internal/http1"
@@ -29,16 +30,26 @@ func (x *exchange) upgrade() *failure {
 	x.stopHelpers()
 
 	client, origin := x.session.conn, x.origin.conn
-	switch protocol := cmp.Or(x.response.Upgrade, x.request.Upgrade); {
-	case http1.HasToken(protocol, "h2c"), http1.HasToken(protocol, "h2"):
+	switch x.switchesTo(x.response) {
+	case "h2c", "h2":
 		x.upgraded = x.continueOverHTTP2
-	case http1.HasToken(protocol, "websocket"):
+	case "websocket":
 		x.relayWebSocket()
 	default:
 		x.note("the rest of the connection was relayed unread")
 		x.splice(client, origin, nil, x.maskTap())
 	}
 	return nil
+}
+
+// switchesTo returns the protocol of a 101 response if it is one that we read, or else "".
+func (x *exchange) switchesTo(response *http1.Head) string {
+	for _, protocol := range []string{"websocket", "h2c", "h2"} {
+		if response.Status == http.StatusSwitchingProtocols && http1.HasToken(cmp.Or(response.Upgrade, x.request.Upgrade), protocol) {
+			return protocol
+		}
+	}
+	return ""
 }
 
 // continueOverHTTP2 takes over both ends, since otherwise the requests that

@@ -3,6 +3,7 @@ package mitm
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -71,6 +72,9 @@ func (x *exchange) readAhead() *failure {
 func (x *exchange) nextPiece() (p []byte, last bool, err error) {
 	p, last, err = x.near.Next()
 	if errors.Is(err, http1.ErrChunk) && x.route.decision.Target && x.nearConn.Raw {
+		if why := x.unreadable(); why != nil {
+			return nil, false, fmt.Errorf("%w, and %w (%s)", err, why.cause, why.rule)
+		}
 		x.giveUpFraming(err.Error())
 		p, last, err = x.near.Next()
 	}
@@ -165,7 +169,14 @@ func (x *exchange) watchClient() {
 	x.watching, x.helped = true, true
 	x.helpers.Go(func() {
 		switch _, err := x.session.conn.Peek(1); {
-		case err == nil, errors.Is(err, os.ErrDeadlineExceeded):
+		case errors.Is(err, os.ErrDeadlineExceeded):
+		case err == nil:
+			x.mu.Lock()
+			endless := x.ambiguous && x.responding
+			x.mu.Unlock()
+			if endless {
+				x.uploadFailed(clientGone(errors.New("it took the ambiguous response to have ended")))
+			}
 		case errors.Is(err, io.EOF):
 			x.passHalfClose()
 		default:
@@ -187,7 +198,7 @@ func (x *exchange) stopHelpers() {
 		x.session.conn.Interrupt()
 		defer x.session.conn.Resume()
 	default:
-		x.near.abort(nil)
+		x.near.(http2Leg).StopReading()
 	}
 	x.helpers.Wait()
 }

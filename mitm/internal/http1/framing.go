@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 // readFields sets what the fields say about routing, framing and the connection.
@@ -15,6 +16,9 @@ func (h *Head) readFields() {
 		folded := lineEnd(f.Line) < len(f.Line)
 		if folded || !IsToken(f.Name) || !strings.HasPrefix(f.Line, f.Name) || !strings.HasPrefix(f.Line[len(f.Name):], ":") {
 			h.Irregular = true
+			if hasBlankLine(f.Line) {
+				h.doubt("a line of spaces could be read as the end of its head")
+			}
 			if resemblesCritical(f.Line) {
 				h.doubt("a malformed line could be read as Host, Content-Length or Transfer-Encoding")
 			}
@@ -25,6 +29,10 @@ func (h *Head) readFields() {
 		case f.Is("content-length"):
 			h.readLength(f.Value)
 		case f.Is("transfer-encoding"):
+			// Folding the case would turn the Kelvin sign into a k.
+			if strings.ContainsFunc(f.Value, func(r rune) bool { return r > unicode.MaxASCII }) {
+				h.doubt("its Transfer-Encoding is not ASCII")
+			}
 			codings = append(codings, strings.Split(strings.ToLower(f.Value), ",")...)
 		case f.Is("connection"):
 			h.Close = h.Close || HasToken(f.Value, "close")
@@ -94,6 +102,15 @@ func (h *Head) checkLineEnds() {
 	if h.Status == 0 && (pairs > 0 || h.Length != Undeclared && h.Length != 0) {
 		h.doubt("some of its lines end in a bare LF")
 	}
+}
+
+func hasBlankLine(lines string) bool {
+	for line := range strings.Lines(lines) {
+		if strings.TrimSpace(line) == "" {
+			return true
+		}
+	}
+	return false
 }
 
 // resemblesCritical reports whether a lenient parser could take any of the

@@ -41,7 +41,8 @@ const (
 	// maxOwed bounds the replies owed to a peer that sends but does not read.
 	maxOwed = 10000
 	// closeWait is how long a peer has to close after our last frame.
-	closeWait = time.Second
+	closeWait  = time.Second
+	lingerTime = 2 * time.Second
 )
 
 // ErrUnprocessed means that the origin did nothing with a request, which may be sent again.
@@ -213,6 +214,7 @@ func (c *Conn) start(s *Stream) {
 	c.workers.Go(func() {
 		defer s.Close()
 		c.handler(s)
+		s.linger()
 	})
 }
 

@@ -185,6 +185,9 @@ func (c *Conn) onData(s *Stream, f *h2.DataFrame) error {
 		if s.expected >= 0 {
 			s.expected -= int64(len(data))
 		}
+		if s.discarding {
+			data = nil
+		}
 		if len(data) > 0 {
 			_, _ = s.in.Write(data)
 		}

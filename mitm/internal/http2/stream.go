@@ -2,9 +2,11 @@ package http2
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	h2 "golang.org/x/net/http2"
 
@@ -36,6 +38,7 @@ type Stream struct {
 	expected int64 // bytes that content-length has yet to account for, or -1
 
 	gotHead, gotEnd, sentEnd, closed bool
+	discarding                       bool
 	err                              error
 	onFail                           func(error)
 
@@ -77,8 +80,8 @@ func (s *Stream) Next() (p []byte, last bool, err error) {
 	recycle(s.lent)
 	s.lent = nil
 	for s.in.size() == 0 && !s.gotEnd {
-		if s.err != nil {
-			return nil, false, s.err
+		if s.err != nil || s.discarding {
+			return nil, false, cmp.Or(s.err, errClosed)
 		}
 		s.readable.Wait()
 	}
@@ -173,6 +176,35 @@ func (s *Stream) abort(cause error) {
 	s.fail(errClosed)
 }
 
+// StopReading makes Next fail rather than wait, and drops whatever else arrives.
+func (s *Stream) StopReading() {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.stopReading()
+}
+
+func (s *Stream) stopReading() {
+	s.discarding, s.expected, s.onFail = true, -1, nil
+	s.readable.Broadcast()
+}
+
+// linger gives a client that has been answered early a moment to finish its
+// request. A reset would be correct, but some clients then drop the answer.
+func (s *Stream) linger() {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if !s.sentEnd || s.gotEnd || s.err != nil {
+		return
+	}
+	s.stopReading()
+	s.credit(s.in.size())
+	recycle(s.in.take())
+	defer time.AfterFunc(lingerTime, func() { s.Abort(nil) }).Stop()
+	for !s.gotEnd && s.err == nil {
+		s.readable.Wait()
+	}
+}
+
 // Close gives the stream up, and resets it if it has not ended. Nothing may be reading it.
 func (s *Stream) Close() {
 	c := s.conn
@@ -212,6 +244,10 @@ func (s *Stream) malformed(why string) error {
 }
 
 func (s *Stream) arrived(end bool) error {
+	if end && s.expected > 0 && s.sentEnd && s.conn.handler != nil {
+		s.fail(errClosed) // the client has its answer, and has given up sending
+		return nil
+	}
 	if end && s.expected > 0 {
 		return s.malformed("it is shorter than its content-length")
 	}
