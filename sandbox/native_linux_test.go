@@ -148,6 +148,7 @@ func TestGuardsComeBackWhenTheHostReplacesAFile(t *testing.T) {
 	dir := t.TempDir()
 	policy, secret := write(t, dir+"/outlatch.toml", "old"), write(t, dir+"/token", "old")
 	s := prepared(t, Spec{Workspace: dir}, Gateway{Hidden: []string{secret}, ReadOnly: []string{policy}})
+	sh(t, s, "cd /run; rm -f outlatch-sandbox/.blank; mv outlatch-sandbox moved")
 	for _, path := range []string{policy, secret} {
 		if err := os.Rename(write(t, dir+"/saved", "new"), path); err != nil {
 			t.Fatal(err)

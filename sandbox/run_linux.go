@@ -51,7 +51,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (int, error) {
 		select {
 		case sig := <-cmd.Signals:
 			if sig, ok := sig.(syscall.Signal); ok {
-				call.Signal(sig, fromKeyboard(sig))
+				call.Signal(sig, forWholeJob(sig))
 			}
 		case size := <-resize:
 			streams.resize(size)
@@ -67,10 +67,10 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (int, error) {
 	}
 }
 
-// fromKeyboard reports whether a terminal would send sig, and so to the
+// forWholeJob reports whether sig is one that terminals and shells send to a
 // command's children too.
-func fromKeyboard(sig syscall.Signal) bool {
-	return sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGWINCH
+func forWholeJob(sig syscall.Signal) bool {
+	return sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGWINCH || sig == unix.SIGSTOP || sig == unix.SIGCONT
 }
 
 func (s *Sandbox) program(cmd Command, streams *streams) pid1.Program {

@@ -84,6 +84,26 @@ exit(3)`
 	})
 }
 
+func TestRunIsSuspendedAndResumedWithItsCommand(t *testing.T) {
+	testenv.Tool(t, "ps")
+	runBothWays(t, func(t *testing.T, l *lab.Lab, command func(...string) *exec.Cmd) {
+		p := l.Start(command("bash", "-c", "echo ready; until test -e resumed; do sleep 0.05; done; rm resumed", l.Work))
+		p.AwaitOutput("ready")
+		_ = syscall.Kill(-p.Pid, syscall.SIGTSTP)
+		p.Await("outlatch and the command to be stopped", func() bool {
+			stopped := strings.Split(l.Host.Run("ps", "-wweo", "stat=,args=").Stdout, "\n")
+			stopped = slices.DeleteFunc(stopped, func(line string) bool { return !strings.HasPrefix(line, "T") || !strings.HasSuffix(line, l.Work) })
+			return slices.ContainsFunc(stopped, func(line string) bool { return strings.Fields(line)[1] == "bash" }) &&
+				slices.ContainsFunc(stopped, func(line string) bool { return strings.Fields(line)[1] == l.Binary() })
+		})
+		l.WriteFile("resumed", "")
+		_ = syscall.Kill(-p.Pid, syscall.SIGCONT)
+		if r := p.Wait(); r.Code != 0 {
+			t.Error(r)
+		}
+	})
+}
+
 // A runTerminal stands for the user's terminal.
 type runTerminal struct {
 	lab            *lab.Lab

@@ -74,6 +74,11 @@ func (a *app) exec(ctx context.Context, o execOptions) error {
 	}
 	defer release()
 	cmd.Env, cmd.Dir, cmd.Signals = env, o.dir, signals
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if e.Image == "" {
+		cmd.Signals = withJobControl(ctx, signals)
+	}
 	if name := os.Getenv("TERM"); cmd.Terminal != nil && name != "" {
 		cmd.Env = append([]string{"TERM=" + name}, env...)
 	} else if isTerminal(a.stdin) && !inForeground(a.stdin.(*os.File)) {

@@ -122,12 +122,13 @@ func outOfBandPorts(ports []api.PortCoverage) string {
 	var parts []string
 	for _, p := range ports {
 		switch {
+		case p.OutOfBand == "":
+		case p.Protocol == "icmp":
+			parts = append(parts, p.Protocol)
 		case len(p.OutOfBand) > 30:
 			parts = append(parts, p.Protocol+" "+p.OutOfBand[:strings.LastIndex(p.OutOfBand[:30], ",")]+",...")
-		case p.OutOfBand != "":
+		default:
 			parts = append(parts, p.Protocol+" "+p.OutOfBand)
-		case p.Protocol == "icmp" && p.Denied == "":
-			parts = append(parts, p.Protocol)
 		}
 	}
 	return strings.Join(parts, ", ")

@@ -170,6 +170,9 @@ func (s *supervisor) attend(ctx context.Context, b *box) (status int, err error)
 	}
 	if len(s.args) > 0 || !s.detach {
 		idle, cmd.Signals, cmd.Started = nil, s.signals, ready
+		if !s.inContainer() {
+			cmd.Signals = withJobControl(ctx, s.signals)
+		}
 		workers.Go(func() {
 			defer close(ended)
 			status, err = b.main.Run(ctx, cmd)

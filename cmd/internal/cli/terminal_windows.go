@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"os"
 	"syscall"
 	"time"
@@ -20,3 +21,5 @@ func watchSize() (resized <-chan time.Time, stop func()) {
 func inBackground() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS | windows.CREATE_NEW_PROCESS_GROUP}
 }
+
+func withJobControl(_ context.Context, signals <-chan os.Signal) <-chan os.Signal { return signals }

@@ -46,10 +46,18 @@ func enforce(guards []Guard) error {
 	if err != nil {
 		return &fs.PathError{Op: "open", Path: "/proc/self/mountinfo", Err: err}
 	}
+	// A command may own Dir. It can neither remove a mount point nor redirect a descriptor.
+	if err := makeReadOnly(blank); err != nil {
+		return err
+	}
+	fd, err := unix.Open(blank, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &fs.PathError{Op: "open", Path: blank, Err: err}
+	}
 	covers := make([]fs.FileInfo, len(guards))
 	applyAll := func() (failed error) {
 		for i, g := range guards {
-			cover, err := g.apply(covers[i])
+			cover, err := g.apply(covers[i], fmt.Sprint("/proc/self/fd/", fd))
 			covers[i], failed = cover, errors.Join(failed, err)
 		}
 		return failed
@@ -69,22 +77,20 @@ func enforce(guards []Guard) error {
 
 // apply puts the guard in place unless the path still shows cover, which is
 // what apply returned the last time.
-func (g Guard) apply(cover fs.FileInfo) (fs.FileInfo, error) {
+func (g Guard) apply(cover fs.FileInfo, emptyFile string) (fs.FileInfo, error) {
 	info, err := os.Lstat(g.Path)
 	switch {
 	case err != nil, info.Mode().Type() == fs.ModeSymlink:
 		// What we cannot reach, a command cannot. A link was put there by one.
 		return nil, nil
 	case g.Action == ReadOnly:
-		err = makeReadOnly(g.Path, true)
+		err = makeReadOnly(g.Path)
 	case cover != nil && os.SameFile(info, cover):
 		return cover, nil
 	case g.Action == Replace:
 		err = bind(filepath.Join(Dir, g.With), g.Path)
 	case !info.IsDir():
-		if err = bind(blank, g.Path); err == nil {
-			err = makeReadOnly(g.Path, false)
-		}
+		err = bind(emptyFile, g.Path)
 	case g.Action == Private:
 		err = mountPrivate(g.Path, info.Sys().(*syscall.Stat_t))
 	default:
@@ -108,7 +114,7 @@ func mountPrivate(path string, like *syscall.Stat_t) error {
 	return nil
 }
 
-func makeReadOnly(path string, bindFirst bool) error {
+func makeReadOnly(path string) error {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(path, &stat); err != nil {
 		return &fs.PathError{Op: "statfs", Path: path, Err: err}
@@ -116,10 +122,8 @@ func makeReadOnly(path string, bindFirst bool) error {
 	if stat.Flags&unix.ST_RDONLY != 0 {
 		return nil
 	}
-	if bindFirst {
-		if err := bind(path, path); err != nil {
-			return err
-		}
+	if err := bind(path, path); err != nil {
+		return err
 	}
 	// A user namespace may not clear these, and statfs numbers them as mount does.
 	kept := uintptr(stat.Flags) & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
