@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/outlatch/outlatch/gateway/api"
 	"github.com/outlatch/outlatch/gateway/internal/mcpserver"
 )
@@ -24,9 +22,5 @@ type MCPOptions struct {
 
 // ServeMCP serves the agent tools to one client, until its input or ctx ends.
 func ServeMCP(ctx context.Context, in io.Reader, out io.Writer, o MCPOptions) error {
-	return mcpserver.New(mcpserver.Config(o)).Run(ctx, &mcp.IOTransport{Reader: io.NopCloser(in), Writer: unclosed{out}})
+	return mcpserver.Serve(ctx, in, out, mcpserver.Config(o))
 }
-
-type unclosed struct{ io.Writer }
-
-func (unclosed) Close() error { return nil }

@@ -15,17 +15,25 @@ type document interface {
 	table(rows [][]string)
 }
 
-type plainDocument struct{ w io.Writer }
+type plainDocument struct {
+	w          io.Writer
+	afterTable bool
+}
 
-func (d plainDocument) heading(level int, text string) {
+func (d *plainDocument) heading(level int, text string) {
+	d.afterTable = false
 	if level > 1 {
 		fmt.Fprintln(d.w)
 	}
 	fmt.Fprintf(d.w, "%s\n%s\n", inert(text), strings.Repeat("=-"[level-1:level], len(text)))
 }
 
-func (d plainDocument) paragraph(text string) {
+func (d *plainDocument) paragraph(text string) {
 	const width = 100
+	if d.afterTable {
+		fmt.Fprintln(d.w)
+		d.afterTable = false
+	}
 	line := ""
 	for word := range strings.FieldsSeq(inert(text)) {
 		if line != "" && len(line)+len(word) >= width {
@@ -37,11 +45,12 @@ func (d plainDocument) paragraph(text string) {
 	fmt.Fprintln(d.w, line)
 }
 
-func (d plainDocument) table(rows [][]string) {
+func (d *plainDocument) table(rows [][]string) {
 	for i, heading := range rows[0] {
 		rows[0][i] = strings.ToUpper(heading)
 	}
 	_ = printTable(d.w, rows)
+	d.afterTable = true
 }
 
 type markdownDocument struct{ w io.Writer }

@@ -37,7 +37,7 @@ policy with its changes, and what the gateway's mode holds against.`,
 		case *asMarkdown || name == "markdown" || name == "md":
 			writeReport(markdownDocument{out}, r)
 		case name == "text":
-			writeReport(plainDocument{out}, r)
+			writeReport(&plainDocument{w: out}, r)
 		default:
 			err = api.Invalidf("--format is text, markdown or json, not %q", *format)
 		}
@@ -98,9 +98,9 @@ func writeDestinations(d document, r api.Report) {
 		}
 	}
 	d.heading(2, "Destinations")
-	d.paragraph("Counts of records. Decrypted exchanges were read and kept. Tunnels were relayed unread. " +
-		"Out-of-band flows passed in the kernel, so only their ports and sizes are known.")
 	d.table(append(rows, counts("Total", r.Totals)))
+	d.paragraph("These count records. Decrypted exchanges were read and kept. Tunnels were relayed unread. " +
+		"Out-of-band flows passed in the kernel, so only their ports and sizes are known.")
 	if len(ports) > 1 {
 		d.heading(2, "Ports")
 		d.table(ports)

@@ -23,7 +23,7 @@ func TestReportStatesEveryGapAndKeepsRecordedTextInert(t *testing.T) {
 		Caido:   &api.CaidoReport{NotForwarded: 2},
 	}
 	var plain, marked strings.Builder
-	writeReport(plainDocument{&plain}, report)
+	writeReport(&plainDocument{w: &plain}, report)
 	writeReport(markdownDocument{&marked}, report)
 	for text, host := range map[string]string{plain.String(): `a|<b>![x](y)\x0a\x1b`, marked.String(): `| a\|\<b\>!\[x\](y)\\x0a\\x1b`} {
 		for _, want := range []string{

@@ -37,12 +37,11 @@ func (a *app) scopeListCommand() *cobra.Command {
 			fmt.Fprintln(cmd.ErrOrStderr(), "There are no scopes. Make one with: outlatch traffic scope set NAME --include '*.example.com'")
 			return nil
 		}
-		rows := [][]string{{"ID", "Name", "Includes", "Excludes"}}
+		rows := [][]string{{"ID", "NAME", "INCLUDES", "EXCLUDES"}}
 		for _, s := range scopes {
 			rows = append(rows, []string{fmt.Sprint(s.ID), s.Name, cmp.Or(strings.Join(s.Allowlist, " "), "*"), strings.Join(s.Denylist, " ")})
 		}
-		plainDocument{cmd.OutOrStdout()}.table(rows)
-		return nil
+		return printTable(cmd.OutOrStdout(), rows)
 	})
 	return cmd
 }

@@ -65,6 +65,9 @@ func printBranch(w io.Writer, children map[int64][]api.SitemapEntry, e api.Sitem
 		label = api.Record{Host: e.Label, Port: e.Port, TLS: e.TLS}.URL()
 	case "DIRECTORY":
 		label = strings.TrimSuffix(label, "/") + "/"
+	case "REQUEST_QUERY":
+		label = "?" + label
+		fallthrough
 	default:
 		about = e.Request.Method + " " + recordStatus(e.Request) + ", " + about
 	}

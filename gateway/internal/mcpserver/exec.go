@@ -3,6 +3,7 @@ package mcpserver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -31,7 +32,7 @@ func (s *server) exec(ctx context.Context, in execArgs) (object, error) {
 	defer cancel()
 	var output ends
 	status, err := s.Exec(ctx, in.Command, &output)
-	if ctx.Err() != nil {
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("the command was stopped after %s: raise timeout_seconds, or run it in the background", limit)
 	}
 	result := object{"exit_code": status}

@@ -302,7 +302,7 @@ func TestExecIsBoundedInTimeAndSize(t *testing.T) {
 		}
 		fmt.Fprint(output, "end")
 		<-ctx.Done()
-		return -1, nil
+		return 0, ctx.Err()
 	}})
 	output := a.try("exec", `{"command": "yes", "timeout_seconds": 1}`).has("error", "stopped after 1s").at("output")
 	if len(output) > 9<<20 || !strings.HasPrefix(output, "start") || !strings.HasSuffix(output, "end") || !strings.Contains(output, "bytes were not kept") {
