@@ -3,23 +3,13 @@ package caidoapi
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
-	"sync/atomic"
 
 	"github.com/graph-gophers/graphql-go"
 	gqlerrors "github.com/graph-gophers/graphql-go/errors"
 	"github.com/outlatch/outlatch/gateway/internal/control"
-)
-
-// What one operation may take from the store. Aliases and nested lists would
-// otherwise let a short document ask for any amount.
-const (
-	maxReads = 5000
-	maxItems = 200_000
-	maxBytes = 128 << 20
 )
 
 type operation struct {
@@ -38,13 +28,14 @@ type call struct {
 	*workspace
 	traffic *control.Traffic
 
-	reads, items, bytes atomic.Int64
+	budget
 }
 
 type callKey struct{}
 
 func (s *Server) newCall(r *http.Request, authorization string) *call {
 	c := &call{request: r}
+	c.allowance = s.allowance
 	if client, ok := s.verify(authorization); ok {
 		if c.traffic = s.cfg.Traffic(client); c.traffic != nil {
 			c.workspace = s.workspace(client)
@@ -63,37 +54,17 @@ func authorize(ctx context.Context) (*call, error) {
 	if c.workspace == nil {
 		return nil, errInvalidToken
 	}
-	if c.reads.Add(1) > maxReads {
-		return nil, fmt.Errorf("the operation needs more than %d look-ups; ask for less at a time", maxReads)
-	}
-	return c, nil
-}
-
-func (c *call) spendItems(n int) error {
-	if c.items.Add(int64(n)) > maxItems {
-		return fmt.Errorf("the answer would hold more than %d items; ask for less at a time", maxItems)
-	}
-	return nil
-}
-
-func (c *call) spendBytes(n int) error {
-	if c.bytes.Add(int64(n)) > maxBytes {
-		return fmt.Errorf("the answer would hold more than %d MiB; ask for fewer requests at a time", maxBytes>>20)
-	}
-	return nil
-}
-
-// refill gives each event of a subscription the allowance of an operation.
-func (c *call) refill() {
-	c.reads.Store(0)
-	c.items.Store(0)
-	c.bytes.Store(0)
+	return c, c.read()
 }
 
 // Clients made for Caido 0.55 declare the filter as a scalar.
 var scalarFilter = regexp.MustCompile(`(\$filter\s*:\s*HTTPQL)\b`)
 
-func (s *Server) execute(ctx context.Context, op operation) *graphql.Response {
+func (s *Server) execute(ctx context.Context, c *call, op operation) *graphql.Response {
+	if refusal := c.open(op.Query); refusal != nil {
+		return refusal
+	}
+	ctx = c.into(ctx)
 	response := s.schema.Exec(ctx, op.Query, op.OperationName, op.Variables)
 	invalid := slices.ContainsFunc(response.Errors, func(e *gqlerrors.QueryError) bool { return e.Rule != "" })
 	if invalid && scalarFilter.MatchString(op.Query) {
@@ -102,8 +73,7 @@ func (s *Server) execute(ctx context.Context, op operation) *graphql.Response {
 		}
 		response = s.schema.Exec(ctx, scalarFilter.ReplaceAllString(op.Query, "${1}Input"), op.OperationName, op.Variables)
 	}
-	response.Errors = response.Errors[:min(len(response.Errors), 10)]
-	return response
+	return c.settle(response)
 }
 
 func failure(message string) *graphql.Response {

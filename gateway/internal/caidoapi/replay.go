@@ -67,7 +67,7 @@ func (e *replayEntry) Raw(ctx context.Context) (blob, error) {
 	if record := valueOf(e.outcome.Load()).record; e.raw == nil && record != 0 {
 		return message(ctx, record, "request", true)
 	}
-	return append(blob{}, e.raw...), callOf(ctx).spendBytes(len(e.raw))
+	return append(blob{}, callOf(ctx).text(string(e.raw))...), nil
 }
 
 func (e *replayEntry) Request(ctx context.Context) (*request, error) {
@@ -143,7 +143,7 @@ func (r *root) CreateReplaySession(ctx context.Context, args struct {
 		if original == nil {
 			return createSessionPayload{}, fmt.Errorf("there is no request %q", *source.ID)
 		}
-		to, seed.record = connectionInfo{Host: original.Host(), Port: original.Port(), IsTLS: original.IsTLS()}, original.record.ID
+		to, seed.record = connectionInfo{Host: original.Host(ctx), Port: original.Port(), IsTLS: original.IsTLS()}, original.record.ID
 	}
 
 	c.mu.Lock()

@@ -94,11 +94,6 @@ func findRequest(ctx context.Context, id int64) (*request, error) {
 
 type requestConnection struct{ page api.Page }
 
-type requestEdge struct {
-	Cursor string
-	Node   *request
-}
-
 type pageInfo struct {
 	HasNextPage, HasPreviousPage bool
 	StartCursor, EndCursor       *string
@@ -106,22 +101,19 @@ type pageInfo struct {
 
 type count struct{ Value int32 }
 
-func (c *requestConnection) Nodes(ctx context.Context) ([]*request, error) {
-	nodes := make([]*request, len(c.page.Records))
+func (c *requestConnection) Nodes(ctx context.Context) []*request {
+	nodes := make([]*request, callOf(ctx).items(len(c.page.Records)))
 	for i := range nodes {
 		nodes[i] = &request{&c.page.Records[i]}
 	}
-	return nodes, callOf(ctx).spendItems(len(nodes))
+	return nodes
 }
 
-func (c *requestConnection) Edges(ctx context.Context) ([]requestEdge, error) {
-	nodes, err := c.Nodes(ctx)
-	edges := make([]requestEdge, len(nodes))
-	for i, n := range nodes {
-		edges[i] = requestEdge{n.record.Cursor, n}
-	}
-	return edges, err
-}
+// Edges are the nodes again: a request is its own edge.
+func (c *requestConnection) Edges(ctx context.Context) []*request { return c.Nodes(ctx) }
+
+func (r *request) Node() *request                    { return r }
+func (r *request) Cursor(ctx context.Context) string { return callOf(ctx).text(r.record.Cursor) }
 
 func (c *requestConnection) PageInfo() pageInfo {
 	info := pageInfo{HasNextPage: c.page.HasNext, HasPreviousPage: c.page.HasPrevious}
@@ -141,7 +133,6 @@ type requestMetadata struct {
 }
 
 func (r *request) ID() graphql.ID            { return formatID(r.record.ID) }
-func (r *request) Host() string              { return cmp.Or(r.record.Host, r.record.Address) }
 func (r *request) Port() port                { return port(r.record.Port) }
 func (r *request) IsTLS() bool               { return r.record.TLS }
 func (r *request) Length() int32             { return clamp(r.record.RequestSize) }
@@ -149,9 +140,13 @@ func (r *request) Source() string            { return strings.ToUpper(cmp.Or(r.r
 func (r *request) CreatedAt() timestamp      { return timestamp(r.record.Time.UnixMilli()) }
 func (r *request) Metadata() requestMetadata { return requestMetadata{ID: r.ID()} }
 
-func (r *request) Method(ctx context.Context) (string, error) { return text(ctx, r.record.Method) }
-func (r *request) Path(ctx context.Context) (string, error)   { return text(ctx, r.record.Path) }
-func (r *request) Query(ctx context.Context) (string, error)  { return text(ctx, r.record.Query) }
+func (r *request) Method(ctx context.Context) string { return callOf(ctx).text(r.record.Method) }
+func (r *request) Path(ctx context.Context) string   { return callOf(ctx).text(r.record.Path) }
+func (r *request) Query(ctx context.Context) string  { return callOf(ctx).text(r.record.Query) }
+
+func (r *request) Host(ctx context.Context) string {
+	return callOf(ctx).text(cmp.Or(r.record.Host, r.record.Address))
+}
 
 func (r *request) Raw(ctx context.Context) (blob, error) {
 	return message(ctx, r.record.ID, "request", false)
@@ -182,21 +177,13 @@ func (r *response) Raw(ctx context.Context) (blob, error) {
 }
 
 func message(ctx context.Context, id int64, part string, wire bool) (blob, error) {
-	c, err := authorize(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.spendBytes(0); err != nil {
-		return nil, err
+	c := callOf(ctx)
+	if c.read() != nil {
+		return blob{}, nil
 	}
 	m, err := c.traffic.Message(ctx, id, part, wire)
-	if err != nil || len(m.Head)+len(m.Body) == 0 {
+	if size := int64(len(m.Head) + len(m.Body)); size == 0 || !c.affords(size) {
 		return blob{}, unlessMissing(err)
 	}
-	return slices.Concat(m.Head, m.Body), c.spendBytes(len(m.Head) + len(m.Body))
-}
-
-// text counts a field whose length a workload chooses.
-func text(ctx context.Context, s string) (string, error) {
-	return s, callOf(ctx).spendBytes(len(s))
+	return slices.Concat(m.Head, m.Body), nil
 }

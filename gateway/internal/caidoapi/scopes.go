@@ -8,15 +8,23 @@ import (
 	"github.com/outlatch/outlatch/gateway/api"
 )
 
-type scope struct {
-	ID                  graphql.ID
-	Name                string
-	Allowlist, Denylist []string
-	Indexed             bool
-}
+type scope struct{ saved api.Scope }
 
-func newScope(s api.Scope) *scope {
-	return &scope{ID: formatID(s.ID), Name: s.Name, Allowlist: s.Allowlist, Denylist: s.Denylist, Indexed: true}
+func (s *scope) ID() graphql.ID                         { return formatID(s.saved.ID) }
+func (s *scope) Indexed() bool                          { return true }
+func (s *scope) Name(ctx context.Context) string        { return callOf(ctx).text(s.saved.Name) }
+func (s *scope) Allowlist(ctx context.Context) []string { return patterns(ctx, s.saved.Allowlist) }
+func (s *scope) Denylist(ctx context.Context) []string  { return patterns(ctx, s.saved.Denylist) }
+
+func patterns(ctx context.Context, list []string) []string {
+	size := 0
+	for _, pattern := range list {
+		size += len(pattern) + len(`"",`)
+	}
+	if !callOf(ctx).affords(int64(size)) {
+		return nil
+	}
+	return list
 }
 
 type scopeInput struct {
@@ -38,12 +46,11 @@ func (r *root) Scopes(ctx context.Context) ([]*scope, error) {
 	if err != nil {
 		return nil, err
 	}
-	scopes, items := make([]*scope, len(saved)), len(saved)
-	for i, s := range saved {
-		scopes[i] = newScope(s)
-		items += len(s.Allowlist) + len(s.Denylist)
+	scopes := make([]*scope, c.items(len(saved)))
+	for i := range scopes {
+		scopes[i] = &scope{saved[i]}
 	}
-	return scopes, c.spendItems(items)
+	return scopes, nil
 }
 
 func (r *root) Scope(ctx context.Context, args struct{ ID graphql.ID }) (*scope, error) {
@@ -55,7 +62,7 @@ func (r *root) Scope(ctx context.Context, args struct{ ID graphql.ID }) (*scope,
 	if err != nil {
 		return nil, unlessMissing(err)
 	}
-	return newScope(saved), nil
+	return &scope{saved}, nil
 }
 
 func (r *root) CreateScope(ctx context.Context, args struct{ Input scopeInput }) (scopePayload, error) {
@@ -78,7 +85,7 @@ func saveScope(ctx context.Context, id int64, in scopeInput) (scopePayload, erro
 	refused, _ := errors.AsType[*api.Error](err)
 	switch {
 	case err == nil:
-		return scopePayload{Scope: newScope(saved)}, nil
+		return scopePayload{Scope: &scope{saved}}, nil
 	case refused == nil:
 		return scopePayload{}, err
 	case len(refused.Terms) > 0:

@@ -56,8 +56,9 @@ type Config struct {
 
 // A Server is the handler for requests addressed to the proxy port itself.
 type Server struct {
-	cfg    Config
-	schema *graphql.Schema
+	cfg       Config
+	schema    *graphql.Schema
+	allowance allowance // of each operation
 
 	// Replays and WebSockets outlive their requests, but not life.
 	life context.Context
@@ -71,11 +72,10 @@ type Server struct {
 // New returns a server. Call [Server.Close] when it no longer gets requests.
 func New(cfg Config) *Server {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	s := &Server{cfg: cfg, workspaces: map[string]*workspace{}}
+	s := &Server{cfg: cfg, allowance: allowance{maxReads: 5000, maxAnswer: 128 << 20}, workspaces: map[string]*workspace{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.schema = graphql.MustParseSchema(schemaText, &root{s},
 		graphql.UseFieldResolvers(),
-		graphql.MaxQueryLength(maxDocument),
 		graphql.MaxDepth(maxDepth),
 		graphql.MaxSelections(maxSelections),
 		graphql.SubscribeResolverTimeout(operationTimeout),
@@ -179,7 +179,7 @@ func (s *Server) serveOperation(w http.ResponseWriter, r *http.Request) {
 		reply(w, http.StatusBadRequest, failure(`send JSON with "query" and "variables": `+err.Error()))
 		return
 	}
-	reply(w, http.StatusOK, s.execute(c.into(ctx), op))
+	reply(w, http.StatusOK, s.execute(ctx, c, op))
 }
 
 func reply(w http.ResponseWriter, status int, v any) {

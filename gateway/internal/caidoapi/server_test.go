@@ -123,6 +123,7 @@ func repeat(n int, format string) string {
 
 func TestLimits(t *testing.T) {
 	r := newRig(t)
+	r.api.allowance = allowance{maxReads: 100, maxAnswer: 4 << 20}
 	r.store.Add(exchange("a", "big.test", make([]byte, 1<<20)))
 	for range 200 {
 		r.store.Add(exchange("a", "a.test", nil))
@@ -133,12 +134,14 @@ func TestLimits(t *testing.T) {
 		doubling += fmt.Sprintf(" fragment F%d on Scope { ...F%d ...F%[2]d }", i+1, i)
 	}
 	for want, query := range map[string]string{
-		"depth":        `{ replayEntry(id: 1) {` + strings.Repeat(`session { activeEntry {`, 8) + `id` + strings.Repeat(`}}`, 8) + `} }`,
-		"query length": `{ scopes { id } }` + strings.Repeat(" ", maxDocument),
-		"selection":    doubling,
-		"128 MiB":      `{ request(id: 1) { response {` + repeat(200, " r%d: raw") + `} } }`,
-		"look-ups":     `{ requests(first: 200) { nodes {` + repeat(30, " r%d: raw") + `} } }`,
-		"negative":     `{ requests(first: -1) { count { value } } }`,
+		"depth":     `{ replayEntry(id: 1) {` + strings.Repeat(`session { activeEntry {`, 8) + `id` + strings.Repeat(`}}`, 8) + `} }`,
+		"64 KiB":    `{ scopes { id } }` + strings.Repeat(" ", maxDocument),
+		"over 4":    doubling,
+		"selection": `{` + repeat(50, " s%d: scopes { ...Wide }") + `} fragment Wide on Scope {` + repeat(50, " a%d: id") + `}`,
+		"be over":   `{ requests(first: 200) {` + repeat(20, " n%d: nodes { ...Long }") + `} } fragment Long on Request { ` + strings.Repeat("a", 50_000) + `: id }`,
+		"4 MiB":     `{ request(id: 1) { response {` + repeat(5, " r%d: raw") + `} } }`,
+		"look-ups":  `{ requests(first: 200) { nodes { raw } } }`,
+		"negative":  `{ requests(first: -1) { count { value } } }`,
 	} {
 		if got := r.ask(token, query, nil); !strings.HasPrefix(got, `{"errors"`) || !strings.Contains(strings.ToLower(got), strings.ToLower(want)) || len(got) > 1<<20 {
 			t.Errorf("want a short error about %s, got %.300s", want, got)

@@ -8,6 +8,9 @@ import (
 	"github.com/outlatch/outlatch/gateway/api"
 )
 
+// entryCost is roughly the size of a sitemap entry with its newest record.
+const entryCost = 512
+
 func (r *root) SitemapRootEntries(ctx context.Context, args struct{ ScopeID *graphql.ID }) (*sitemapConnection, error) {
 	return sitemapLevel(ctx, api.SitemapQuery{Scope: string(valueOf(args.ScopeID))})
 }
@@ -24,14 +27,15 @@ func sitemapLevel(ctx context.Context, q api.SitemapQuery) (*sitemapConnection, 
 	if err != nil {
 		return nil, err
 	}
-	if err := c.spendItems(0); err != nil {
-		return nil, err
-	}
 	level, err := c.traffic.Sitemap(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	return &sitemapConnection{level.Entries}, c.spendItems(len(level.Entries))
+	// The level is in memory whatever is selected of it.
+	if !c.affords(int64(len(level.Entries)) * entryCost) {
+		return nil, c.err()
+	}
+	return &sitemapConnection{level.Entries}, nil
 }
 
 func (r *root) SitemapEntry(ctx context.Context, args struct{ ID graphql.ID }) (*sitemapEntry, error) {
@@ -48,27 +52,19 @@ func (r *root) SitemapEntry(ctx context.Context, args struct{ ID graphql.ID }) (
 
 type sitemapConnection struct{ entries []api.SitemapEntry }
 
-type sitemapEdge struct {
-	Cursor string
-	Node   *sitemapEntry
-}
-
-func (c *sitemapConnection) Nodes(ctx context.Context) ([]*sitemapEntry, error) {
-	nodes := make([]*sitemapEntry, len(c.entries))
+func (c *sitemapConnection) Nodes(ctx context.Context) []*sitemapEntry {
+	nodes := make([]*sitemapEntry, callOf(ctx).items(len(c.entries)))
 	for i := range nodes {
 		nodes[i] = &sitemapEntry{&c.entries[i]}
 	}
-	return nodes, callOf(ctx).spendItems(len(nodes))
+	return nodes
 }
 
-func (c *sitemapConnection) Edges(ctx context.Context) ([]sitemapEdge, error) {
-	nodes, err := c.Nodes(ctx)
-	edges := make([]sitemapEdge, len(nodes))
-	for i, n := range nodes {
-		edges[i] = sitemapEdge{string(n.ID()), n}
-	}
-	return edges, err
-}
+// Edges are the nodes again: an entry is its own edge.
+func (c *sitemapConnection) Edges(ctx context.Context) []*sitemapEntry { return c.Nodes(ctx) }
+
+func (e *sitemapEntry) Node() *sitemapEntry { return e }
+func (e *sitemapEntry) Cursor() string      { return string(e.ID()) }
 
 func (c *sitemapConnection) Count() count { return count{int32(len(c.entries))} }
 
@@ -86,7 +82,7 @@ func (e *sitemapEntry) Kind() string         { return e.entry.Kind }
 func (e *sitemapEntry) HasDescendants() bool { return e.entry.HasDescendants }
 func (e *sitemapEntry) Request() *request    { return &request{&e.entry.Request} }
 
-func (e *sitemapEntry) Label(ctx context.Context) (string, error) { return text(ctx, e.entry.Label) }
+func (e *sitemapEntry) Label(ctx context.Context) string { return callOf(ctx).text(e.entry.Label) }
 
 func (e *sitemapEntry) ParentID() *graphql.ID {
 	if e.entry.Parent == 0 {

@@ -182,6 +182,9 @@ func (k *socket) relay(ctx, opCtx context.Context, id string, op operation) (las
 	if c.workspace == nil {
 		return k.errorMessage(failure(errInvalidToken.Error()))
 	}
+	if refusal := c.open(op.Query); refusal != nil {
+		return k.errorMessage(refusal)
+	}
 	// Subscribe runs a query or a mutation before it returns.
 	select {
 	case c.executing <- struct{}{}:
@@ -194,7 +197,8 @@ func (k *socket) relay(ctx, opCtx context.Context, id string, op operation) (las
 		return k.errorMessage(failure(err.Error()))
 	}
 	for result := range results {
-		response := result.(*graphql.Response)
+		response := c.settle(result.(*graphql.Response))
+		c.refill()
 		switch {
 		case opCtx.Err() != nil:
 		case k.newCall(k.request, k.authorization).workspace == nil:

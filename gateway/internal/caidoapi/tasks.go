@@ -3,7 +3,6 @@ package caidoapi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -55,8 +54,12 @@ func (r *root) StartReplayTask(ctx context.Context, args struct {
 		return startTaskPayload{}, err
 	}
 	in := args.Input
-	if err := errors.Join(in.Connection.check(), c.spendBytes(len(in.Raw))); err != nil {
+	if err := in.Connection.check(); err != nil {
 		return startTaskPayload{}, err
+	}
+	// Aliases can start many tasks with one variable.
+	if !c.affords(int64(len(in.Raw))) {
+		return startTaskPayload{}, c.err()
 	}
 	refuse := func(e *userError) (startTaskPayload, error) { return startTaskPayload{Error: e}, nil }
 	if len(in.Settings.Placeholders) > 0 {
@@ -177,7 +180,6 @@ func (r *root) FinishedTask(ctx context.Context) (<-chan *finishedTask, error) {
 				}
 				select {
 				case events <- event:
-					c.refill()
 				case <-ctx.Done():
 					return
 				}
