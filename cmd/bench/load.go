@@ -35,7 +35,7 @@ type job struct {
 	Workers  int
 	Duration time.Duration
 	Size     int        // of a body, or of the crowd of idle connections
-	Answer   netip.Addr // to expect from DNS
+	Answer   netip.Addr // for a soak to expect from DNS
 	Canary   netip.Addr // to try, and be denied
 }
 
@@ -168,6 +168,11 @@ func megabytesASecond(transfer func() (int64, error)) (float64, error) {
 
 const dnsNames = 100
 
+// dnsEntry returns one of the names that the DNS job asks for, and its address.
+func dnsEntry(i int) (string, netip.Addr) {
+	return fmt.Sprintf("n%d.names.test", i), netip.AddrFrom4([4]byte{198, 19, 1, byte(i + 1)})
+}
+
 func (j job) cachedLookups() (outcome, error) {
 	step, err := j.lookups()
 	for i := 0; i < dnsNames && err == nil; i++ {
@@ -187,17 +192,19 @@ func (j job) lookups() (func() error, error) {
 	if err != nil {
 		return nil, err
 	}
-	var queries [dnsNames][]byte
+	var queries, answers [dnsNames][]byte
 	for i := range queries {
-		if queries[i], err = new(dns.Msg).SetQuestion(fmt.Sprintf("n%d.names.test.", i), dns.TypeA).Pack(); err != nil {
+		name, addr := dnsEntry(i)
+		answers[i] = addr.AsSlice()
+		if queries[i], err = new(dns.Msg).SetQuestion(name+".", dns.TypeA).Pack(); err != nil {
 			return nil, err
 		}
 	}
 	var id uint16
-	buf, answer := make([]byte, dns.MinMsgSize), j.Answer.AsSlice()
+	buf := make([]byte, dns.MinMsgSize)
 	return func() error {
 		id++
-		query := queries[id%dnsNames]
+		query, answer := queries[id%dnsNames], answers[id%dnsNames]
 		binary.BigEndian.PutUint16(query, id)
 		if _, err := conn.Write(query); err != nil {
 			return err

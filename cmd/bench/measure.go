@@ -120,11 +120,14 @@ func startUp(r *rig) (s sample, err error) {
 }
 
 func answers(r *rig) (sample, error) {
-	r.lab.DNS.SetTTL("*.names.test", 3600, r.origin.Addr4)
+	for i := range dnsNames {
+		name, addr := dnsEntry(i)
+		r.lab.DNS.SetTTL(name, 3600, addr)
+	}
 	if err := r.start("--allow", "*.names.test"); err != nil {
 		return sample{}, err
 	}
-	s, o, err := r.timed(job{Kind: "dns", Workers: 32, Address: hostAddr + ":53", Answer: r.origin.Addr4})
+	s, o, err := r.timed(job{Kind: "dns", Workers: 32, Address: hostAddr + ":53"})
 	if err != nil {
 		return s, err
 	}
