@@ -18,7 +18,7 @@ import (
 type patience int
 
 const (
-	mayWait    patience = iota // ask upstream
+	mayWait    patience = iota // wait for it
 	cannotWait                 // do and record nothing; the caller will try again
 	overloaded                 // fail
 )
@@ -27,6 +27,13 @@ var (
 	errDeferred   = errors.New("the answer is not at hand")
 	errOverloaded = errors.New("too many DNS queries are in progress")
 )
+
+func (p patience) refusal() error {
+	if p == cannotWait {
+		return errDeferred
+	}
+	return errOverloaded
+}
 
 type request struct {
 	source   netip.Addr
@@ -133,17 +140,13 @@ func (s *serving) fill(ctx context.Context, wait patience, policy *egress.Policy
 	}
 
 	a, err := s.resolve(ctx, wait, policy.StaticHost(host.Name()), q)
-	if errors.Is(err, errDeferred) {
-		return true
-	}
 	var ttl uint32
 	if err == nil {
 		ttl = a.ttl(time.Now())
-		if s.Learn != nil && len(a.addrs) > 0 {
-			if err = s.Learn(ctx, event.Sandbox, host, a.addrs, time.Duration(ttl)*time.Second); err != nil {
-				err = fmt.Errorf("permit the addresses: %w", err)
-			}
-		}
+		err = s.learn(ctx, wait, event.Sandbox, host, a.addrs, time.Duration(ttl)*time.Second)
+	}
+	if errors.Is(err, errDeferred) {
+		return true
 	}
 	if err != nil {
 		reply.Rcode, event.Error = dns.RcodeServerFailure, err.Error()
@@ -158,6 +161,19 @@ func (s *serving) fill(ctx context.Context, wait patience, policy *egress.Policy
 	return false
 }
 
+func (s *serving) learn(ctx context.Context, wait patience, client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) error {
+	switch {
+	case s.Learn == nil, len(addrs) == 0, s.Renew != nil && s.Renew(client, host, addrs, ttl):
+		return nil
+	case wait != mayWait:
+		return wait.refusal()
+	}
+	if err := s.Learn(ctx, client, host, addrs, ttl); err != nil {
+		return fmt.Errorf("permit the addresses: %w", err)
+	}
+	return nil
+}
+
 // resolve answers a question that the policy allows.
 func (s *serving) resolve(ctx context.Context, wait patience, static []netip.Addr, q question) (*answer, error) {
 	ask := func(qtype uint16) (*answer, error) {
@@ -170,10 +186,8 @@ func (s *serving) resolve(ctx context.Context, wait patience, static []netip.Add
 		}
 		if a := s.Resolver.known(q); a != nil {
 			return a, nil
-		} else if wait == cannotWait {
-			return nil, errDeferred
 		}
-		return nil, errOverloaded
+		return nil, wait.refusal()
 	}
 
 	switch q.qtype {

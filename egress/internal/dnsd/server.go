@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	udpReaders = 2
-	tcpIdle    = 10 * time.Second
+	tcpIdle = 10 * time.Second
 	// Queries that wait for the upstream and open TCP connections each take a
 	// place, of which one source can hold only a share.
 	maxPlaces          = 4096
@@ -35,9 +34,12 @@ type Server struct {
 	Client func(src netip.Addr) (name string, p *egress.Policy)
 
 	// Learn is told the addresses in each answer before that answer leaves,
-	// cached or not, so it should be quick for addresses it knows. They must
-	// not be modified. If it fails the client gets SERVFAIL.
+	// cached or not. They must not be modified. If it fails the client gets SERVFAIL.
 	Learn func(ctx context.Context, client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) error
+
+	// Renew is Learn for when that needs no waiting, and reports whether it
+	// was enough. It spares a cached answer a goroutine.
+	Renew func(client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) bool
 
 	// WithholdIPv6 reports that the gateway cannot carry IPv6. Names that have
 	// an IPv4 address then appear to have no other.
@@ -65,10 +67,7 @@ func (s *Server) Serve(ctx context.Context, packets net.PacketConn, streams net.
 	sv := &serving{Server: s, journal: newJournal(s.Record), places: map[netip.Addr]int{}}
 	group, ctx := errgroup.WithContext(ctx)
 	if packets != nil {
-		socket := newDatagramSocket(packets)
-		for range udpReaders {
-			group.Go(func() error { return sv.serveUDP(ctx, socket) })
-		}
+		group.Go(func() error { return sv.serveUDP(ctx, newDatagramSocket(packets)) })
 	}
 	if streams != nil {
 		group.Go(func() error { return sv.serveTCP(ctx, streams) })
@@ -86,33 +85,52 @@ func (s *Server) Serve(ctx context.Context, packets net.PacketConn, streams net.
 	return err
 }
 
-// serveUDP answers from the cache without leaving its goroutine.
+// serveUDP itself answers all that needs no waiting.
 func (s *serving) serveUDP(ctx context.Context, socket datagramSocket) error {
-	in, out := make([]byte, dns.DefaultMsgSize), make([]byte, dns.DefaultMsgSize)
+	queries, replies := newBatch(), newBatch()
+	var source replySource
 	for {
-		n, peer, err := socket.read(in)
+		n, err := socket.read(queries)
 		if err != nil {
 			if stop, err := pauseAfter(ctx, err); stop {
 				return err
 			}
 			continue
 		}
-		req := request{source: addrOf(peer.addr), protocol: egress.UDP, packet: in[:n], patience: cannotWait}
-		reply, deferred := s.respond(ctx, req, out)
-		if deferred {
-			later := req
-			later.packet, later.patience = slices.Clone(req.packet), mayWait
-			if s.spawn(req.source, func() {
-				reply, _ := s.respond(ctx, later, nil)
-				socket.write(reply, peer)
-			}) {
-				continue
+		ready := 0
+		for i := range n {
+			query, reply := &queries[i], &replies[ready]
+			reply.Addr, reply.OOB = query.Addr, source.controlFor(query)
+			if s.answerDatagram(ctx, socket, query.Buffers[0][:query.N], reply) {
+				ready++
 			}
-			req.patience = overloaded
-			reply, _ = s.respond(ctx, req, out)
 		}
-		socket.write(reply, peer)
+		socket.write(replies[:ready]...)
 	}
+}
+
+// answerDatagram fills in an addressed reply, and reports whether it is to be
+// sent now. One that has to wait sends itself.
+func (s *serving) answerDatagram(ctx context.Context, socket datagramSocket, query []byte, reply *datagram) bool {
+	req := request{source: addrOf(reply.Addr), protocol: egress.UDP, packet: query, patience: cannotWait}
+	buf := reply.Buffers[0][:cap(reply.Buffers[0])]
+	packet, deferred := s.respond(ctx, req, buf)
+	if deferred {
+		later, peer, control := req, reply.Addr, reply.OOB
+		later.packet, later.patience = slices.Clone(query), mayWait
+		if s.spawn(req.source, func() {
+			packet, _ := s.respond(ctx, later, nil)
+			socket.write(datagram{Buffers: [][]byte{packet}, Addr: peer, OOB: control})
+		}) {
+			return false
+		}
+		req.patience = overloaded
+		packet, _ = s.respond(ctx, req, buf)
+	}
+	if packet != nil {
+		reply.Buffers[0] = packet
+	}
+	return packet != nil
 }
 
 func (s *serving) serveTCP(ctx context.Context, listener net.Listener) error {

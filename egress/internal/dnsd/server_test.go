@@ -173,6 +173,38 @@ func TestSlowNamesHoldUpNoOthersAndAreBounded(t *testing.T) {
 	})
 }
 
+func TestASlowGrantHoldsUpOnlyItsOwnAnswer(t *testing.T) {
+	r := newRig(t, always())
+	addrs := []netip.Addr{netip.MustParseAddr("198.18.0.1")}
+	r.use(policyOf(t, egress.Settings{Hosts: map[string][]netip.Addr{"old.test": addrs, "new.test": addrs}}, "*.test"))
+	learning, committed := make(chan struct{}), make(chan struct{})
+	r.Renew = func(_ string, host egress.Host, _ []netip.Addr, _ time.Duration) bool {
+		return host.Name() == "old.test"
+	}
+	r.Learn = func(context.Context, string, egress.Host, []netip.Addr, time.Duration) error {
+		close(learning)
+		<-committed
+		return nil
+	}
+	conn, err := dns.Dial("udp", r.start(t).addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if err := conn.WriteMsg(new(dns.Msg).SetQuestion("new.test.", dns.TypeA)); err != nil {
+		t.Fatal(err)
+	}
+	<-learning
+	r.expect(t, "old.test", dns.TypeA, "NOERROR 198.18.0.1")
+	if slices.ContainsFunc(r.events.all(), func(e egress.Event) bool { return e.Host == "new.test" }) {
+		t.Error("the answer left before its grant")
+	}
+	close(committed)
+	if reply, err := conn.ReadMsg(); err != nil || summary(reply) != "NOERROR 198.18.0.1" {
+		t.Errorf("afterwards: %v, %v", reply, err)
+	}
+}
+
 func TestRepliesComeFromTheAddressAsked(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has all of 127.0.0.0/8 on loopback")
@@ -184,7 +216,7 @@ func TestRepliesComeFromTheAddressAsked(t *testing.T) {
 	}
 	r.serve(t, packets, nil)
 	port := packets.LocalAddr().(*net.UDPAddr).Port
-	for _, host := range []string{"127.0.0.1", "127.0.0.2"} {
+	for _, host := range []string{"127.0.0.1", "127.0.0.2", "[::1]", "127.0.0.2"} {
 		r.addr = fmt.Sprintf("%s:%d", host, port)
 		if got := summary(r.send(t, "udp", new(dns.Msg).SetQuestion("ok.test.", dns.TypeA))); got != "NOERROR 198.18.0.1" {
 			t.Errorf("at %s: %q", host, got)
