@@ -55,6 +55,10 @@ func (e *Enforcer) serveDNS(ctx context.Context, sockets dnsSockets) error {
 		Learn: func(_ context.Context, client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) error {
 			return e.learn(client, host, addrs, leaseEnd(ttl), false)
 		},
+		Renew: func(client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) bool {
+			c := e.state.Load().byName[client]
+			return c != nil && c.leases.renew(host, addrs, leaseEnd(ttl))
+		},
 	}
 	if sockets.redirected {
 		server.WithholdIPv6 = (&uplinks{link: e.cfg.Interface}).lackIPv6
