@@ -45,6 +45,7 @@ func (e *Enforcer) serveDNS(ctx context.Context, sockets dnsSockets) error {
 	server := dnsd.Server{
 		Resolver: e.resolver,
 		Record:   e.cfg.Record,
+		Names:    e.Names,
 		Client: func(src netip.Addr) (string, *egress.Policy) {
 			admitted := sockets.redirected || e.cfg.DNSAdmit == nil || e.cfg.DNSAdmit(src)
 			if c := e.state.Load().at(src); admitted && c != nil {

@@ -144,6 +144,17 @@ func TestReverseLookupsFollowAddressRules(t *testing.T) {
 	r.expect(t, v6, dns.TypePTR, "NOERROR db.test.")
 }
 
+func TestReverseLookupsFollowTheNamesThatLedThere(t *testing.T) {
+	r := newRig(t, always("1.0.18.198.in-addr.arpa. 60 PTR ok.test."), "ok.test", "!198.18.0.3")
+	r.Names = func(_ string, addr netip.Addr) []egress.Host {
+		host, _ := egress.ParseHost(map[byte]string{1: "ok.test", 2: "removed.test", 3: "ok.test"}[addr.As4()[3]])
+		return []egress.Host{host}
+	}
+	r.start(t).expect(t, "1.0.18.198.in-addr.arpa", dns.TypePTR, "NOERROR ok.test.")
+	r.expect(t, "2.0.18.198.in-addr.arpa", dns.TypePTR, "NXDOMAIN")
+	r.expect(t, "3.0.18.198.in-addr.arpa", dns.TypePTR, "NXDOMAIN")
+}
+
 func FuzzRespond(f *testing.F) {
 	for _, name := range []string{"ok.test.", "x.no.test.", "7.0.18.198.in-addr.arpa."} {
 		packet, _ := new(dns.Msg).SetQuestion(name, dns.TypePTR).SetEdns0(1232, true).Pack()

@@ -126,8 +126,7 @@ func (s *serving) fill(ctx context.Context, wait patience, policy *egress.Policy
 	q := question{host.Name(), reply.Question[0].Qtype}
 	decision := policy.DecideName(host)
 	if addr, ok := reversed(q); ok && decision.Rule == nil {
-		// Whoever may reach an address may ask for its name.
-		decision = policy.DecideName(egress.HostOf(addr))
+		decision = s.decideReverse(policy, event.Sandbox, addr)
 		event.Host = addr.String()
 	}
 	event.Verdict, event.Rule, event.Reason = decision.Verdict, decision.RuleText(), decision.Reason
@@ -159,6 +158,19 @@ func (s *serving) fill(ctx context.Context, wait patience, policy *egress.Policy
 		event.Error = ErrNoSuchHost.Error()
 	}
 	return false
+}
+
+// decideReverse lets whoever may reach an address ask for its name.
+func (s *serving) decideReverse(policy *egress.Policy, client string, addr netip.Addr) egress.Decision {
+	decision := policy.DecideName(egress.HostOf(addr))
+	if decision.Rule == nil && s.Names != nil {
+		for _, name := range s.Names(client, addr) {
+			if d := policy.DecideName(name); d.Verdict == egress.Allowed {
+				return d
+			}
+		}
+	}
+	return decision
 }
 
 func (s *serving) learn(ctx context.Context, wait patience, client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) error {

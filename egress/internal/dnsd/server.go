@@ -41,6 +41,10 @@ type Server struct {
 	// was enough. It spares a cached answer a goroutine.
 	Renew func(client string, host egress.Host, addrs []netip.Addr, ttl time.Duration) bool
 
+	// Names returns the names that led a client to an address. While one of
+	// them is allowed, so is a reverse lookup of the address.
+	Names func(client string, addr netip.Addr) []egress.Host
+
 	// WithholdIPv6 reports that the gateway cannot carry IPv6. Names that have
 	// an IPv4 address then appear to have no other.
 	WithholdIPv6 func() bool
