@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -77,6 +79,8 @@ func (g *Gateway) wireTelemetry() error {
 	}
 	// Only a standalone gateway has its standard output to itself.
 	if g.options.Telemetry.PrintRecords || g.options.Standalone && g.file.Telemetry.PrintRecords {
+		// By default the process would die when the reader of its output goes away.
+		signal.Ignore(syscall.SIGPIPE)
 		export("stdout", feed.Lines(os.Stdout))
 	}
 	if t.collector != nil {

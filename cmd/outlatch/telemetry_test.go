@@ -82,6 +82,25 @@ func TestRecordsReachACollectorOnceDespiteAnOutageAndARestart(t *testing.T) {
 	}
 }
 
+func TestTheGatewayOutlivesTheReaderOfItsRecords(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	cmd := l.Host.Command("outlatch", "serve", "--print-records")
+	reader, err := cmd.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	reader.Close()
+	gateway := l.Start(cmd)
+	gateway.AwaitOutput("ready")
+	l.Host.Must("curl", "-s", "--proxy", "127.0.0.1:48080", "http://no.test")
+	gateway.AwaitOutput("cannot export records")
+	if status, _ := telemetryPage(l, "/readyz"); status != http.StatusOK {
+		t.Errorf("/readyz: %d", status)
+	}
+	gateway.Kill()
+}
+
 func TestMetricsFollowTheKernelDNSAndTheConfig(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
