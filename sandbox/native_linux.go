@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -124,15 +123,24 @@ func (s *Sandbox) Stop(grace time.Duration) error {
 	return s.stopErr
 }
 
-// awaitUnsent gives the kernel a moment to deliver what commands wrote just
-// before they ended, as it would outside a sandbox.
+// awaitUnsent lets the kernel deliver what commands wrote just before they
+// ended, as it would outside a sandbox, for as long as that makes progress.
 func (s *Sandbox) awaitUnsent() {
-	// A count of one is the FIN alone.
-	unsent := func(socket netns.Socket) bool { return socket.Inode == 0 && socket.Unsent > 1 }
-	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if !slices.ContainsFunc(s.network.Sockets("tcp"), unsent) {
-			return
+	const longestStall, longestWait = 5 * time.Second, 30 * time.Second
+	began := time.Now()
+	for moved, before := began, uint64(0); time.Since(moved) < longestStall && time.Since(began) < longestWait; {
+		var unsent uint64
+		for _, socket := range s.network.Sockets("tcp") {
+			if socket.Unsent > 1 { // one is a FIN alone
+				unsent += socket.Unsent
+			}
 		}
+		if unsent == 0 {
+			return
+		} else if unsent != before {
+			moved, before = time.Now(), unsent
+		}
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 

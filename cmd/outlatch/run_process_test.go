@@ -72,7 +72,12 @@ exit(3)`
 		cmd.Stdin = bytes.NewReader(make([]byte, 4<<20)) // unread input must not hold signals up
 		p := l.Start(cmd)
 		p.AwaitOutput("ready")
-		_ = syscall.Kill(-p.Pid, syscall.SIGINT) // as a terminal does
+		// A terminal signals the whole group. Holding one member back for a while
+		// keeps a second copy from merging with the first.
+		p.Signal(syscall.SIGSTOP)
+		_ = syscall.Kill(-p.Pid, syscall.SIGINT)
+		l.Host.Must("outlatch", "version")
+		p.Signal(syscall.SIGCONT)
 		p.AwaitOutput("SIGINT")
 		for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1} {
 			p.Signal(sig)

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/outlatch/outlatch/.ci/testenv"
 	"github.com/outlatch/outlatch/cmd/internal/lab"
@@ -167,8 +168,12 @@ func TestRunDeliversWhatWasWrittenJustBeforeTheEnd(t *testing.T) {
 		const size = 3 << 20
 		received := make(chan int64, 1)
 		l.Machine("db.test").TCP(5432, func(conn net.Conn) {
-			n, _ := io.Copy(io.Discard, conn)
-			received <- n
+			var total int64
+			for n := int64(1); n > 0; total += n {
+				time.Sleep(20 * time.Millisecond) // a slow reader, so that the end finds data unsent
+				n, _ = io.CopyN(io.Discard, conn, 64<<10)
+			}
+			received <- total
 		})
 		host.Must("outlatch", "run", "--allow", "tcp://db.test:5432", "--", "bash", "-c", "head -c "+strconv.Itoa(size)+" /dev/zero >/dev/tcp/db.test/5432")
 		l.Eventually("the upload", func() bool { return len(received) > 0 })
