@@ -9,10 +9,10 @@ import (
 
 func (s *Server) root() object {
 	return object{
-		"__type":                     resolver(s.describe),
-		"loginAsGuest":               resolver(s.loginAsGuest),
-		"refreshAuthenticationToken": resolver(s.refresh),
-		"currentProject":             resolver(s.currentProject),
+		"__type":                     s.describe,
+		"loginAsGuest":               s.loginAsGuest,
+		"refreshAuthenticationToken": s.refresh,
+		"currentProject":             s.currentProject,
 		"createRequest":              s.inProject(s.createRequest),
 		"createSitemapEntries":       s.inProject(s.createSitemapEntries),
 		"requests":                   s.inProject(func(args object) any { return s.page(args, func(Request) bool { return true }) }),
@@ -133,9 +133,9 @@ func (s *Server) sitemapRoots(object) any {
 }
 
 func (s *Server) entry(label, host string) object {
-	return object{"label": label, "requests": resolver(func(args object) (any, error) {
+	return object{"label": label, "requests": func(args object) (any, error) {
 		return s.page(args, func(r Request) bool { return r.Mapped > 0 && r.Input["host"] == host }), nil
-	})}
+	}}
 }
 
 func number(v any) int {

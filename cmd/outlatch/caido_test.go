@@ -49,7 +49,7 @@ func caidoFake(t *testing.T, l *lab.Lab, version string) (fake *fakecaido.Server
 	fake = fakecaido.New(t, version)
 	ln := l.Host.Listen("127.0.0.1:0")
 	server := &http.Server{Handler: fake}
-	go server.Serve(ln)
+	go func() { _ = server.Serve(ln) }()
 	t.Cleanup(func() { server.Close() })
 	return fake, "http://" + ln.Addr().String()
 }

@@ -42,7 +42,11 @@ func newRig(t *testing.T) *rig {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
-	wg.Go(func() { r.store.Run(ctx) })
+	wg.Go(func() {
+		if err := r.store.Run(ctx); err != nil {
+			t.Error(err)
+		}
+	})
 	traffic := control.NewTraffic(r.store, func(ctx context.Context, sandbox string, o mitm.Origin, raw []byte) (*mitm.Exchange, error) {
 		if o.Host == "slow.test" {
 			<-ctx.Done()
@@ -133,8 +137,7 @@ func (r *rig) login(client string) string {
 			LoginAsGuest struct{ Token struct{ AccessToken string } }
 		}
 	}
-	json.Unmarshal([]byte(body), &reply)
-	if reply.Data.LoginAsGuest.Token.AccessToken == "" {
+	if json.Unmarshal([]byte(body), &reply) != nil || reply.Data.LoginAsGuest.Token.AccessToken == "" {
 		r.Fatalf("no token in %s", body)
 	}
 	return reply.Data.LoginAsGuest.Token.AccessToken

@@ -114,7 +114,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply(w, http.StatusOK, map[string]any{"name": "outlatch", "version": apiVersion, "ready": true})
 	case "GET /graphql", "GET ":
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		io.WriteString(w, "This is outlatch, standing in for Caido's API. POST GraphQL to /graphql.\nIt has no Caido interface: run `outlatch console` to see the traffic.\n")
+		_, _ = io.WriteString(w, "This is outlatch, standing in for Caido's API. POST GraphQL to /graphql.\nIt has no Caido interface: run `outlatch console` to see the traffic.\n")
 	case "POST /graphql":
 		s.serveOperation(w, r)
 	case "GET /ws/graphql":
@@ -166,8 +166,8 @@ func (s *Server) serveOperation(w http.ResponseWriter, r *http.Request) {
 	// A peer that stops reading or writing must give its turn back.
 	deadline := time.Now().Add(2 * operationTimeout)
 	conn := http.NewResponseController(w)
-	conn.SetReadDeadline(deadline)
-	conn.SetWriteDeadline(deadline)
+	_ = conn.SetReadDeadline(deadline)
+	_ = conn.SetWriteDeadline(deadline)
 
 	var op operation
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit)).Decode(&op)
@@ -186,7 +186,7 @@ func reply(w http.ResponseWriter, status int, v any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	json.NewEncoder(w).Encode(v)
+	_ = json.NewEncoder(w).Encode(v)
 }
 
 type panicLogger struct{ *slog.Logger }

@@ -70,7 +70,6 @@ func (s *Server) serveSocket(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	defer conn.CloseNow()
 	conn.SetReadLimit(2 * maxDocument)
 	k := &socket{Server: s, dialect: dialects[conn.Subprotocol()], conn: conn, request: r, running: map[string]*context.CancelFunc{}}
 	if conn.Subprotocol() == "" {
@@ -231,6 +230,6 @@ func (k *socket) send(ctx context.Context, messageType, id string, payload any) 
 		m["payload"] = payload
 	}
 	if wsjson.Write(ctx, k.conn, m) != nil {
-		k.conn.CloseNow()
+		_ = k.conn.CloseNow()
 	}
 }

@@ -29,7 +29,7 @@ func (r *rig) dial(protocol, token string) peer {
 	if err != nil {
 		r.Fatal(err)
 	}
-	r.Cleanup(func() { conn.CloseNow() })
+	r.Cleanup(func() { _ = conn.CloseNow() })
 	p := peer{r.T, ctx, conn}
 	p.send("connection_init", "", map[string]string{"Authorization": "Bearer " + token})
 	return p

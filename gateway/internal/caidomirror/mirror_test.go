@@ -7,7 +7,6 @@ import (
 	"go/ast"
 	"go/parser"
 	gotoken "go/token"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -75,7 +74,7 @@ func TestWhatIsSent(t *testing.T) {
 	r := newRig(t, "0.58.2")
 	var zipped bytes.Buffer
 	z := gzip.NewWriter(&zipped)
-	z.Write([]byte("hello"))
+	_, _ = z.Write([]byte("hello"))
 	z.Close()
 	coded := get("/coded")
 	coded.Query = "q=1"
@@ -199,7 +198,7 @@ func TestTokenIsRefreshedAndKept(t *testing.T) {
 	r := newRig(t, "0.57.1")
 	r.caido.Do(func(s *fakecaido.State) { s.NoGuests, s.Tokens["first"], s.RefreshTokens["r"] = true, true, true })
 	r.cfg.TokenFile = filepath.Join(t.TempDir(), "token.json")
-	os.WriteFile(r.cfg.TokenFile, []byte(`{"accessToken": "first", "refreshToken": "r"}`), 0o600)
+	r.writeToken(`{"accessToken": "first", "refreshToken": "r"}`)
 	for i, path := range []string{"/a", "/b", "/c"} {
 		r.record(path)
 		m, stop := r.start()
@@ -217,12 +216,12 @@ func TestABadTokenCanBeReplacedWhileRunning(t *testing.T) {
 	r := newRig(t, "0.58.2")
 	r.caido.Do(func(s *fakecaido.State) { s.Tokens["good"] = true })
 	r.cfg.TokenFile = filepath.Join(t.TempDir(), "token")
-	os.WriteFile(r.cfg.TokenFile, []byte("stale\n"), 0o600)
+	r.writeToken("stale\n")
 	r.record("/a")
 	m, _ := r.start()
 	r.awaitState(m, stateUnauthorized)
 	r.expect("main")
-	os.WriteFile(r.cfg.TokenFile, []byte("good\n"), 0o600)
+	r.writeToken("good\n")
 	r.awaitSent(m, 1)
 	if strings.Contains(r.log.String(), "stale") {
 		t.Errorf("the token is in the log:\n%s", r.log.String())

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -88,6 +89,12 @@ func (r *rig) export(filter string) error {
 	cfg := r.cfg
 	cfg.export, cfg.Filter = true, filter
 	return r.mirror(cfg).Run(r.Context())
+}
+
+func (r *rig) writeToken(content string) {
+	if err := os.WriteFile(r.cfg.TokenFile, []byte(content), 0o600); err != nil {
+		r.Fatal(err)
+	}
 }
 
 func get(path string) *mitm.Exchange {

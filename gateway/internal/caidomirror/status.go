@@ -88,14 +88,14 @@ func (m *Mirror) fail(err error) {
 // sending, so that both stay true while Caido stalls.
 func (m *Mirror) keepStatus(ctx context.Context) {
 	var saved api.CaidoMirror
-	for pause := time.Duration(0); ctx.Err() == nil; sleep(ctx, pause) {
+	for ctx.Err() == nil {
 		began := time.Now()
 		m.countBacklog(ctx, len(m.queue) == cap(m.queue))
 		if status := m.Status(); !m.cfg.export && !reflect.DeepEqual(status, saved) && m.cfg.Documents.Put(ctx, statusKey, status) == nil {
 			saved = status
 		}
 		// A filter on bodies makes counting dear.
-		pause = max(time.Second, 20*time.Since(began))
+		sleep(ctx, max(time.Second, 20*time.Since(began)))
 	}
 }
 
