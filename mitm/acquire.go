@@ -11,10 +11,9 @@ import (
 // acquire gives the exchange a connection to its origin, and reports whether it has been used before.
 func (x *exchange) acquire(fresh bool) (reused bool, why *failure) {
 	key := x.poolKey()
-	grpc := (!x.nearIsHTTP1() || x.session.replayer != nil || x.proxy.cfg.Chain != nil) &&
-		strings.HasPrefix(x.request.Get("content-type"), "application/grpc")
+	grpc := (x.session.replayer != nil || x.proxy.cfg.Chain != nil) && isGRPC(x.request)
 	// An HTTP/1 client gets an HTTP/1 origin wherever there is one, since only then do its bytes survive.
-	key.multiplex = !x.nearIsHTTP1() || grpc && x.session.replayer != nil && !strings.Contains(x.request.Get("content-type"), "-web")
+	key.multiplex = !x.nearIsHTTP1() || grpc && x.session.replayer != nil
 	plain := !key.tls && !key.multiplex && x.request.Ambiguous == "" && strings.HasPrefix(x.request.Target, "/")
 
 	if x.mayChain(key, grpc, plain) {
@@ -32,6 +31,12 @@ func (x *exchange) acquire(fresh bool) (reused bool, why *failure) {
 	upstream := x.proxy.cfg.Upstream
 	key.absolute = plain && x.request.Upgrade == "" && upstream != nil && strings.HasPrefix(upstream.Scheme, "http")
 	return x.attach(key, fresh)
+}
+
+// isGRPC leaves out gRPC-Web, which is ordinary HTTP.
+func isGRPC(req *http1.Head) bool {
+	variant, ok := strings.CutPrefix(req.Get("content-type"), "application/grpc")
+	return ok && !strings.HasPrefix(variant, "-web")
 }
 
 func (x *exchange) attach(key poolKey, fresh bool) (reused bool, why *failure) {

@@ -88,7 +88,7 @@ func TestChainThroughMitmproxy(t *testing.T) {
 
 	for i, url := range []string{"http://site.test/", "https://site.test/"} {
 		for _, h2 := range []bool{false, true}[:i+1] {
-			fetch(t, w.httpClient(transparent, h2), "POST", url+"chained", strings.NewReader("b")).assert(t, 200, "edited=yes key=false body=b")
+			fetch(t, w.httpClient(transparent, h2), "POST", url+"chained", strings.NewReader("b"), "Content-Type", "application/grpc-web").assert(t, 200, "edited=yes key=false body=b")
 			x := w.exchange("/chained")
 			assertEqual(t, "chained", x.Chained, true)
 			assertEqual(t, "the record has the loop mark", strings.Contains(string(x.Request.Head), chainField), false)
@@ -170,7 +170,7 @@ func TestChainThatLeadsBackIsALoop(t *testing.T) {
 	w := newWorld(t, allow("site.test"), withChain(fakeChain(t, func(p *peer) { pipe(p, looped.Load().explicit()) }), nil, false))
 	looped.Store(w)
 	w.addr("site.test")
-	get(t, w.httpClient(connect, false), "http://site.test/").assertGatewayError(t, 508, "protocol", "loop")
+	get(t, w.httpClient(connect, false), "http://site.test/", chainField, "decoy").assertGatewayError(t, 508, "protocol", "loop")
 
 	self := newWorld(t, allow("site.test"), withChain("127.0.0.1:1", nil, false))
 	self.proxy.cfg.Chain.URL.Host = self.port

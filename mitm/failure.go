@@ -51,10 +51,8 @@ func denial(f egress.Flow, d egress.Decision) *failure {
 	why := refusal(http.StatusForbidden, codeDenied, "%s", d.Reason)
 	why.rule, why.subject = d.RuleText(), f.Host.JoinPort(f.Port)
 	switch {
-	case d.Guarded:
+	case d.Guarded: // the reason holds the fix
 		why.code = codePrivate
-		why.advice = "To allow a private address, set private = true on the rule or make the host a target. " +
-			"A loopback or link-local address needs a rule for that very address."
 	case d.Rule != nil:
 		why.advice = fmt.Sprintf("The deny rule is %q. Deny rules beat all others.", d.Rule)
 	default:

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/outlatch/outlatch/egress"
 )
@@ -353,4 +354,12 @@ func TestDeniedRequestCannotRideUnreadToATarget(t *testing.T) {
 	} {
 		assertContains(t, w.dial(connect, "lab.test", 80).send(text+rider).reply().text, "DELETE lab.test/admin*")
 	}
+}
+
+func TestSlowRequestIsNotMistakenForATunnel(t *testing.T) {
+	t.Parallel()
+	w := guarded(t, "target ok.test", "deny no.test")
+	p := w.dial(connect, "ok.test", 80).send("GE")
+	time.Sleep(2 * sniffWait)
+	p.send("T / HTTP/1.1\r\nHost: no.test\r\n\r\n").reply().assertGatewayError(t, 403, "denied")
 }

@@ -193,7 +193,7 @@ func TestHTTP2ClientToHTTP1Origin(t *testing.T) {
 	w := newWorld(t, allow("rpc.test"))
 	w.raw("rpc.test", 443, func(p *peer) {
 		p.expect("POST / HTTP/1.1\r\nHost: rpc.test\r\nCookie: a=1; b=2\r\nX-Api-Key: k\r\nContent-Length: 0\r\n\r\n")
-		p.send("HTTP/1.0 200 OK\r\nConnection: close\r\nX-Folded: a\r\n b\r\n\r\n")
+		p.send("HTTP/1.0 200 OK\r\nConnection: close, X-Hop\r\nX-Hop: 1\r\nX-Folded: a\r\n b\r\n\r\n")
 	})
 	cfg := w.tlsClient("rpc.test")
 	cfg.NextProtos = []string{"h2"}

@@ -18,7 +18,7 @@ import (
 const (
 	// greetingWait is how long a client may be silent before we see whether the server speaks first.
 	greetingWait = 25 * time.Millisecond
-	// sniffWait is how long bytes that could yet become HTTP are held, where they could be tunnelled.
+	// sniffWait is how long a word that could be an unusual method is held, where it could be tunnelled.
 	sniffWait = 500 * time.Millisecond
 )
 
@@ -71,12 +71,13 @@ func (s *session) sniff() sniff.Protocol {
 	if protocol != sniff.Unsure {
 		return protocol
 	}
-	if s.mayTunnel() {
-		s.expect(sniffWait)
-	} else {
-		s.expect(s.proxy.cfg.Limits.Handshake)
-	}
+	mayTunnel := s.mayTunnel()
 	for protocol == sniff.Unsure {
+		if mayTunnel && !sniff.Promising(s.conn.Buffered()) {
+			s.expect(sniffWait)
+		} else {
+			s.expect(s.proxy.cfg.Limits.Handshake)
+		}
 		if len(s.conn.Buffered()) >= s.proxy.cfg.Limits.HeadSize {
 			return sniff.HTTP1 // which refuses it for its size
 		}

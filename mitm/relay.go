@@ -157,6 +157,8 @@ func (x *exchange) vetResponse(head *http1.Head) *failure {
 		return &failure{code: codeProtocol, cause: errors.New("the origin switched protocols unasked")}
 	case head.Status == http.StatusSwitchingProtocols && x.switchesTo(head) == "":
 		return x.unreadable()
+	case !x.nearIsHTTP1() && x.origin.h2 == nil && head.Coded:
+		return &failure{code: codeProtocol, cause: errors.New("the response has a transfer coding that HTTP/2 cannot carry")}
 	case head.Ambiguous != "" && !x.route.decision.Target:
 		return &failure{code: codeProtocol, cause: fmt.Errorf("the origin's response is ambiguous: %s", head.Ambiguous),
 			advice: "Such a response is relayed only from a target: --target " + quoteRule(x.route.host.String())}
@@ -193,15 +195,7 @@ func (x *exchange) download(content body, more bool) *failure {
 		if more = !last; last {
 			trailer = content.Trailer()
 		}
-		x.mu.Lock()
-		x.responseCopy.add(p, last, trailer, x.proxy.cfg.Limits.StoredBody)
-		x.mu.Unlock()
-		x.moved.Add(uint64(len(p)))
-		x.proxy.received.Add(uint64(len(p)))
-		if err = x.near.write(p, last, trailer); err == nil && more {
-			err = x.near.flush()
-		}
-		if err != nil {
+		if err := x.deliver(p, last, trailer); err != nil {
 			return clientGone(err)
 		}
 	}
@@ -216,6 +210,19 @@ func (x *exchange) download(content body, more bool) *failure {
 		return clientGone(err)
 	}
 	return nil
+}
+
+// deliver records a piece of the response and sends it. The last is left for the caller to flush.
+func (x *exchange) deliver(p []byte, last bool, trailer string) error {
+	x.mu.Lock()
+	x.responseCopy.add(p, last, trailer, x.proxy.cfg.Limits.StoredBody)
+	x.mu.Unlock()
+	x.moved.Add(uint64(len(p)))
+	x.proxy.received.Add(uint64(len(p)))
+	if err := x.near.write(p, last, trailer); err != nil || last {
+		return err
+	}
+	return x.near.flush()
 }
 
 // reusable reports whether the origin's connection carried nothing that could

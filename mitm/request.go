@@ -143,7 +143,7 @@ func (x *exchange) vet() *failure {
 		}
 	}
 	switch {
-	case x.proxy.cfg.Chain != nil && head.Get(chainField) == x.proxy.id:
+	case x.proxy.cfg.Chain != nil && strings.Contains(head.Text, x.proxy.id):
 		return chainLoop()
 	case head.Method == http.MethodConnect && (!target || !x.nearIsHTTP1()):
 		return refusal(http.StatusForbidden, codeDenied, "CONNECT to an origin would open a tunnel that the policy cannot judge")
@@ -223,7 +223,6 @@ func (x *exchange) sendPage(why *failure) {
 	x.closeNear = x.closeNear || !x.requestCopy.ended || x.request.Ambiguous != ""
 	x.mu.Unlock()
 	head, text := why.page(x.closeNear || x.request.Close)
-	text = x.mask.Text(text)
 	more := x.request.Method != http.MethodHead
 	x.nearConn.translate = false
 	// A client that does not read must not hold the exchange.

@@ -6,13 +6,18 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/outlatch/outlatch/egress"
 	"github.com/outlatch/outlatch/mitm/internal/http1"
 	"github.com/outlatch/outlatch/mitm/internal/inject"
 )
 
-const noteMasked = "the origin echoed a secret, which was masked"
+const (
+	noteMasked = "the origin echoed a secret, which was masked"
+	// holdTime is how long the end of a piece waits for the rest of what may be a secret.
+	holdTime = 200 * time.Millisecond
+)
 
 func (c Credential) secret() inject.Secret {
 	return inject.Secret{Placeholder: c.Placeholder, Value: c.Value}
@@ -65,11 +70,16 @@ func (x *exchange) withSecrets(head *http1.Head) *http1.Head {
 	return head
 }
 
+// echoMask covers only what this origin could know. With any other secret it
+// would tell the workload whether text that it had echoed was that secret.
+func (x *exchange) echoMask() inject.Mask { return x.proxy.maskFor(x.secrets) }
+
 func (x *exchange) maskHead(head *http1.Head) *http1.Head {
 	if x.secrets == nil {
 		return head
 	}
-	text := x.mask.Text(head.Text)
+	mask := x.echoMask()
+	text := mask.Text(head.Text)
 	if text == head.Text {
 		return head
 	}
@@ -77,7 +87,7 @@ func (x *exchange) maskHead(head *http1.Head) *http1.Head {
 	if masked, err := http1.ParseResponse(text); err == nil {
 		return masked
 	}
-	return head.Edit(func(f http1.Field) string { return x.mask.Text(f.Line) }, "")
+	return head.Edit(func(f http1.Field) string { return mask.Text(f.Line) }, "")
 }
 
 // maskResponse returns the response as the client is to get it. From a secret's
@@ -86,7 +96,7 @@ func (x *exchange) maskResponse(head *http1.Head, more bool) (*http1.Head, body,
 	if head = x.maskHead(head); x.secrets == nil || !more {
 		return head, x.far, nil
 	}
-	masked := &maskedBody{exchange: x, source: x.far, stream: inject.Stream{Mask: x.mask}}
+	masked := &maskedBody{exchange: x, source: x.far, stream: inject.Stream{Mask: x.echoMask()}}
 	var declared []string
 	for _, name := range []string{"content-encoding", "transfer-encoding"} {
 		for f := range head.Fields() {
@@ -123,7 +133,7 @@ func (b *maskedBody) Ready() bool     { return b.source.Ready() }
 func (b *maskedBody) Trailer() string { return b.stream.Mask.Text(b.source.Trailer()) }
 
 func (b *maskedBody) Next() ([]byte, bool, error) {
-	p, last, err := b.source.Next()
+	p, last, err := b.await()
 	if err != nil {
 		return nil, false, err
 	}
@@ -131,6 +141,26 @@ func (b *maskedBody) Next() ([]byte, bool, error) {
 		b.exchange.note(noteMasked)
 	}
 	return p, last, nil
+}
+
+// await returns the source's next piece. If that is slow to come, it delivers what is held back meanwhile.
+func (b *maskedBody) await() ([]byte, bool, error) {
+	if !b.stream.Holding() {
+		return b.source.Next()
+	}
+	delivered := make(chan struct{})
+	timer := time.AfterFunc(holdTime, func() {
+		defer close(delivered)
+		if err := b.exchange.deliver(b.stream.Release(), false, ""); err != nil {
+			b.exchange.abort(clientGone(err))
+		}
+	})
+	defer func() {
+		if !timer.Stop() {
+			<-delivered
+		}
+	}()
+	return b.source.Next()
 }
 
 type decodedBody struct {

@@ -56,8 +56,8 @@ func TestSecretIsPutInAndMaskedComingBack(t *testing.T) {
 			key := r.Header.Get("X-Key")
 			rw.Header().Set("Echo", key)
 			fmt.Fprintln(rw, key == "a "+secret, password == secret, r.URL.RawQuery, string(must(io.ReadAll(r.Body))))
-			for _, c := range []byte(r.Header.Get("Authorization") + "|" + key) {
-				rw.Write([]byte{c})
+			for _, piece := range []string{r.Header.Get("Authorization") + "|" + key[:len(key)-9], key[len(key)-9:]} {
+				io.WriteString(rw, piece)
 				http.NewResponseController(rw).Flush()
 			}
 			rw.Header().Set(http.TrailerPrefix+"Late", key)
@@ -65,8 +65,9 @@ func TestSecretIsPutInAndMaskedComingBack(t *testing.T) {
 		basic := "Basic " + base64.StdEncoding.EncodeToString([]byte("git:"+placeholder))
 		r := fetch(t, w.httpClient(d, clientH2), "POST", "https://eu.api.test/?"+placeholder, strings.NewReader(placeholder),
 			"X-Key", "a "+placeholder, "Authorization", basic)
-		assertContains(t, r.text, "true true "+placeholder+" "+placeholder+"\n", stars[3:], "Basic Z2l0O")
-		if real := base64.StdEncoding.EncodeToString([]byte("git:" + secret)); strings.Contains(r.text, secret[:4]) || strings.Contains(r.text, real[10:30]) {
+		assertContains(t, r.text, "true true "+placeholder+" "+placeholder+"\n", "Basic Z2l0On***")
+		assertEqual(t, "the end", r.text[len(r.text)-9:], stars[:9])
+		if real := base64.StdEncoding.EncodeToString([]byte("git:" + secret)); strings.Contains(r.text, secret) || strings.Contains(r.text, real[10:30]) {
 			t.Errorf("the client got the secret: %s", r.text)
 		}
 		assertEqual(t, "header", r.Header.Get("Echo"), "a "+stars)
@@ -122,14 +123,14 @@ func TestCompressedStreamFromASecretsHostIsLive(t *testing.T) {
 	w.web("api.test", false, func(rw http.ResponseWriter, r *http.Request) {
 		rw.Header().Set("Content-Encoding", "gzip")
 		enc := gzip.NewWriter(rw)
-		io.WriteString(enc, "ends as the secret begins: s")
+		io.WriteString(enc, "ends as the secret begins: sk-re")
 		enc.Flush()
 		http.NewResponseController(rw).Flush()
 		<-r.Context().Done()
 	})
 	resp := must(w.httpClient(connect, false).Get("https://api.test/"))
 	defer resp.Body.Close()
-	must(io.ReadFull(resp.Body, make([]byte, len("ends as the secret begins: s"))))
+	must(io.ReadFull(resp.Body, make([]byte, len("ends as the secret begins: sk-re"))))
 }
 
 func TestSecretGoesNowhereElse(t *testing.T) {
@@ -189,4 +190,12 @@ func TestSecretIsMaskedInWebSocketMessages(t *testing.T) {
 	assertEqual(t, "message", string(text), "<"+stars+">")
 	_, _, err = conn.Read(t.Context())
 	assertContains(t, err.Error(), stars)
+}
+
+func TestOneHostCannotConfirmAnothersSecret(t *testing.T) {
+	w := newWorld(t, allow("other.test"), withSecret("api.test"))
+	client := w.client.Load()
+	client.Credentials = append(client.Credentials, Credential{Name: "B", Placeholder: "b", Value: "another", Hosts: []string{"other.test"}})
+	w.web("other.test", false, func(rw http.ResponseWriter, r *http.Request) { io.Copy(rw, r.Body) })
+	fetch(t, w.httpClient(connect, false), "POST", "https://other.test/", strings.NewReader(secret)).assert(t, 200, secret)
 }

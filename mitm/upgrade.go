@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/outlatch/outlatch/mitm/internal/http1"
@@ -87,8 +88,9 @@ func (x *exchange) maskTap() tap {
 	if x.secrets == nil {
 		return nil
 	}
-	stream := inject.Stream{Mask: x.mask}
-	return func(p []byte) []byte { return stream.Next(p, len(p) == 0) }
+	// Nothing is held back, since there is no telling where a message ends.
+	stream := inject.Stream{Mask: x.echoMask()}
+	return func(p []byte) []byte { return slices.Concat(stream.Next(p, false), stream.Release()) }
 }
 
 func (x *exchange) relayWebSocket() {
@@ -110,9 +112,9 @@ func (x *exchange) relayWebSocket() {
 	sent, received := recorder(true), recorder(false)
 	down := recording(received)
 	if x.secrets != nil {
-		stream := inject.Stream{Mask: x.mask}
+		stream := inject.Stream{Mask: x.echoMask()}
 		filter := websocket.Filter{Data: stream.Next, Control: func(p []byte) []byte {
-			p, _ = x.mask.Apply(p)
+			p, _ = stream.Mask.Apply(p)
 			return p
 		}}
 		record := down

@@ -84,6 +84,7 @@ func (h *Head) readCodings(codings []string) {
 	if trim(codings[len(codings)-1]) == "chunked" {
 		h.Length = Chunked
 	}
+	h.Coded = len(codings) > 1 || h.Length != Chunked && trim(codings[0]) != "identity"
 }
 
 // checkLineEnds looks for line ends that only some parsers see. A head whose

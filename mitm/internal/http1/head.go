@@ -35,6 +35,7 @@ type Head struct {
 
 	Hosts   []string // the value of each Host field
 	Length  int64    // as the fields declare it
+	Coded   bool     // it has a transfer coding other than chunked
 	Upgrade string
 	Close   bool // the sender will not use the connection again
 	// Ambiguous says why parsers could disagree on the message's end or host, if they could.

@@ -167,6 +167,10 @@ func (s *Stream) WriteHead(h *http1.Head, scheme string, more bool) error {
 // encodeFields leaves out what HTTP/2 cannot say. For a trailer, h is nil.
 func (c *Conn) encodeFields(fields iter.Seq[http1.Field], h *http1.Head) {
 	inAuthority, sized := h != nil && h.Status == 0, false
+	nominated := ""
+	if h != nil {
+		nominated = h.Get("connection")
+	}
 	for f := range fields {
 		name, value := strings.ToLower(f.Name), f.Value
 		switch {
@@ -180,7 +184,7 @@ func (c *Conn) encodeFields(fields iter.Seq[http1.Field], h *http1.Head) {
 			value, sized = strconv.FormatInt(h.Length, 10), true
 		case name == "te" && http1.HasToken(value, "trailers"):
 			value = "trailers"
-		case hopByHop(name, value), !http1.IsToken(name):
+		case hopByHop(name, value), !http1.IsToken(f.Name), nominated != "" && http1.HasToken(nominated, name):
 			continue
 		case strings.ContainsAny(value, "\r\n"):
 			value = strings.Join(strings.Fields(value), " ")

@@ -71,3 +71,18 @@ func FuzzStream(f *testing.F) {
 		}
 	})
 }
+
+func TestWhatIsHeldBackSaysNothingOfTheSecret(t *testing.T) {
+	released := func(text string) int {
+		s := Stream{Mask: NewMask(key)}
+		return len(s.Next([]byte(text), false))
+	}
+	for n := range len(key.Value) - 1 {
+		if right, wrong := released("a "+key.Value[:n+1]), released("a "+key.Value[:n]+"#"); right != wrong {
+			t.Errorf("after %d letters a right guess lets out %d bytes and a wrong one %d", n, right, wrong)
+		}
+	}
+	if event := "data: " + key.Value[:9] + "\n\n"; released(event) != len(event) {
+		t.Error("a whole event was held back")
+	}
+}

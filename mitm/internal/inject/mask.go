@@ -10,15 +10,16 @@ import (
 	"strings"
 )
 
-// minHeld is the shortest start of a secret that a stream holds back. Holding
-// less would stall a stream whenever a message chanced to end in a secret's
-// first letter. A shorter start goes out, and the rest is masked all the same.
+// minHeld is the shortest run that a stream holds back, or that is worth masking.
 const minHeld = 4
 
 // A Mask overwrites secrets, and their usual encodings, without changing any length.
 type Mask []pattern
 
-type pattern struct{ text, cover []byte }
+type pattern struct {
+	text, cover []byte
+	spaced      bool // it holds more than graphic ASCII
+}
 
 // NewMask returns the mask for some secrets.
 func NewMask(secrets ...Secret) Mask {
@@ -32,7 +33,7 @@ func NewMask(secrets ...Secret) Mask {
 			if text == s.Value && len(s.Placeholder) == len(text) {
 				cover = s.Placeholder
 			}
-			m = append(m, pattern{[]byte(text), []byte(cover)})
+			m = append(m, pattern{[]byte(text), []byte(cover), strings.TrimFunc(text, isGraphic) != ""})
 		}
 	}
 	return m
@@ -73,13 +74,18 @@ func (m Mask) Text(s string) string {
 }
 
 // A Stream masks bytes that arrive in pieces.
+//
+// It holds back the end of a piece if that is the kind of text that a secret is
+// made of. It must not ask whether that end really begins a secret: a workload
+// that can have text echoed would watch for the delay, and so guess the secret
+// a letter at a time. A start that has gone out stays out, and the rest is masked.
 type Stream struct {
 	Mask Mask
 	// Found is set once something has been masked.
 	Found bool
 
 	buf  []byte
-	tail []byte // the end of the input so far, if it could begin a secret
+	tail []byte // the end of the input so far, in which a secret may have begun
 	sent int    // how much of tail has gone out
 }
 
@@ -101,15 +107,26 @@ func (s *Stream) Next(p []byte, last bool) []byte {
 	return masked[start:end]
 }
 
-// openEnd returns the length of the longest end of p that is the start of a pattern.
-func (m Mask) openEnd(p []byte) int {
-	longest := 0
-	for _, pat := range m {
-		for n := min(len(p), len(pat.text)-1); n > longest; n-- {
-			if p[len(p)-n] == pat.text[0] && bytes.HasSuffix(p, pat.text[:n]) {
-				longest = n
-			}
-		}
-	}
-	return longest
+// Holding reports whether any bytes are held back.
+func (s *Stream) Holding() bool { return s.sent < len(s.tail) }
+
+// Release returns the bytes that are held back, valid until the next call of Next.
+func (s *Stream) Release() []byte {
+	held := s.tail[s.sent:]
+	s.sent = len(s.tail)
+	return held
 }
+
+// openEnd returns the length of the run of possible secret at the end of p.
+func (m Mask) openEnd(p []byte) (n int) {
+	longest, anyText := 0, false
+	for _, pat := range m {
+		longest, anyText = max(longest, len(pat.text)), anyText || pat.spaced
+	}
+	for n < min(len(p), longest-1) && (anyText || isGraphic(rune(p[len(p)-n-1]))) {
+		n++
+	}
+	return n
+}
+
+func isGraphic(r rune) bool { return '!' <= r && r <= '~' }

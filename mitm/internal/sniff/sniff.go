@@ -46,3 +46,14 @@ func Classify(p []byte) Protocol {
 	}
 	return Other
 }
+
+// Promising reports whether bytes that Classify is unsure of begin as a request with a usual method does.
+func Promising(p []byte) bool {
+	p = bytes.TrimLeft(p, "\r\n")
+	for _, start := range []string{"GET ", "HEAD ", "POST ", "PUT ", "DELETE ", "OPTIONS ", "PATCH ", "TRACE ", "CONNECT ", "PRI "} {
+		if n := min(len(p), len(start)); n > 0 && string(p[:n]) == start[:n] {
+			return true
+		}
+	}
+	return false
+}
