@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"github.com/outlatch/outlatch/sandbox/internal/trust"
 )
 
+const wgetSettings = "wgetrc"
+
 // WriteTrust fills dir with the files that [ClientEnv] points at: the PEM
 // certificate ca, and bundles of it with the roots that this process trusts.
 func WriteTrust(dir string, ca []byte) error {
@@ -17,6 +20,12 @@ func WriteTrust(dir string, ca []byte) error {
 	if err != nil {
 		return err
 	}
+	if dir, err = filepath.Abs(dir); err != nil {
+		return err
+	}
+	// Built with GnuTLS, wget takes roots from no variable, only from its settings.
+	settings, _ := os.ReadFile("/etc/wgetrc")
+	files[wgetSettings] = fmt.Appendf(settings, "\nca_certificate = %s\n", filepath.Join(dir, trust.Bundle))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -36,6 +45,8 @@ func ClientEnv(trustDir string, proxy *url.URL, environ []string) []string {
 	java := trust.JavaOptions(trustDir)
 	if proxy != nil {
 		env = append(env, proxyEnv(proxy)...)
+		// A sandbox has no need of this, because its system bundle is replaced.
+		env = append(env, "SYSTEM_WGETRC="+filepath.Join(trustDir, wgetSettings))
 		for _, scheme := range []string{"http", "https"} {
 			java = append(java, "-D"+scheme+".proxyHost="+proxy.Hostname(), "-D"+scheme+".proxyPort="+proxy.Port())
 		}
