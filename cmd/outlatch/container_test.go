@@ -254,17 +254,21 @@ func TestContainerGetsStdinAndATerminal(t *testing.T) {
 }
 
 func TestDynamicallyLinkedBinaryMakesItsOwnImage(t *testing.T) {
-	testenv.Tool(t, "gcc")
 	l, _ := containerLab(t)
 	l.Machine("ok.test").Web(lab.Text("ok"))
-	// This is what `go install` gives where there is a C compiler.
+	// Where there is a C compiler, `go install` links against the C library. This
+	// does so without compiling every package again.
+	source := l.WriteFile("dynamic.go", "package main\n//go:cgo_import_dynamic _ _ \"libc.so.6\"\n")
+	overlay := l.WriteFile("overlay.json", fmt.Sprintf(`{"Replace": {"dynamic.go": %q}}`, source))
 	binary := filepath.Join(l.TempDir(), "outlatch")
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, ".")
-	build.Env = append(os.Environ(), "CGO_ENABLED=1")
+	build := exec.Command("go", "build", "-overlay", overlay, "-ldflags=-s -w", "-o", binary, ".")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	l.Host.Must("ldd", binary)
+	if needs := l.Host.Must("ldd", binary); !strings.Contains(needs, "libc.so.6") {
+		t.Fatal(needs)
+	}
 	user := l.Host.AsNobody()
 	user.Must(binary, "run", "--image", "tools", "--detach", "--name", "dynamic", "--allow", "ok.test")
 	defer user.Run(binary, "stop", "dynamic")
