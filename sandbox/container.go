@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 // any, appears in the container as /workspace.
 type ContainerSpec struct {
 	Spec
+	// Image, if empty, is the gateway's, which serves to try an engine out.
 	Image string
 	Pull  PullPolicy
 	// Entrypoint replaces the image's unless it is nil, and Args the image's
@@ -128,11 +130,15 @@ func (c *Container) start(ctx context.Context) error {
 	if err := reclaim(ctx, c.engine, ""); err != nil {
 		fmt.Fprintf(c.spec.Log, "outlatch: cannot remove what an earlier run left: %v\n", err)
 	}
-	image, err := c.findImage(ctx, c.spec.Image, c.spec.Pull)
+	own, err := c.gatewayImage(ctx)
 	if err != nil {
 		return err
 	}
-	if err := c.startGateway(ctx); err != nil {
+	image, err := c.findImage(ctx, cmp.Or(c.spec.Image, own), c.spec.Pull)
+	if err != nil {
+		return err
+	}
+	if err := c.startGateway(ctx, own); err != nil {
 		return err
 	}
 	if err := c.createWorkload(ctx, image); err != nil {

@@ -51,11 +51,7 @@ func workloadAddress(port uint16) string {
 }
 
 // startGateway returns when the gateway enforces and the holder has its link.
-func (c *Container) startGateway(ctx context.Context) error {
-	image, err := c.gatewayImage(ctx)
-	if err != nil {
-		return err
-	}
+func (c *Container) startGateway(ctx context.Context, image string) error {
 	output, err := c.startService(ctx, &c.gateway, c.gatewayConfig(image), gatewaySysctls6)
 	if err != nil {
 		return fmt.Errorf("starting the gateway's container: %w", err)

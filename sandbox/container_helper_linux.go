@@ -13,6 +13,9 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/outlatch/outlatch/sandbox/internal/selfimage"
 	"github.com/outlatch/outlatch/sandbox/internal/wire"
@@ -99,12 +102,22 @@ func helperExec(dir string, argv []string) (status int) {
 		fmt.Printf("%s: %v\n", argv[0], errors.Unwrap(err))
 		return 126
 	}
+	awaitTerminalSize()
 	// Already a leader under most runtimes.
 	_ = syscall.Setpgid(0, 0)
 	fmt.Printf("%s%d\n", pidMark, os.Getpid())
 	err = syscall.Exec(program, argv, os.Environ())
 	fmt.Fprintf(os.Stderr, "outlatch: %s: %v\n", argv[0], err)
 	return 126
+}
+
+// awaitTerminalSize holds the command back, because an engine sizes a terminal only after the start.
+func awaitTerminalSize() {
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		if size, err := unix.IoctlGetWinsize(0, unix.TIOCGWINSZ); err != nil || size.Row > 0 {
+			return
+		}
+	}
 }
 
 // helperKill signals a command and what it has started.

@@ -84,13 +84,3 @@ func canMakeImage(engine *docker.Engine) error {
 	return fmt.Errorf("this outlatch is for %s/%s and cannot run on the linux/%s engine; build an image with containers/gateway/build.sh and name it with --gateway-image",
 		runtime.GOOS, runtime.GOARCH, engine.Architecture)
 }
-
-// CheckEngine reports why [StartContainer] could not use the Docker engine, if
-// the engine itself is the reason.
-func CheckEngine(ctx context.Context) error {
-	engine, err := docker.Connect(ctx)
-	if err == nil {
-		engine.Close()
-	}
-	return err
-}

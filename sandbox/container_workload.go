@@ -36,18 +36,21 @@ var inits = []string{"init", "tini", "tini-static", "dumb-init", "systemd", "s6-
 // createWorkload makes the container and fills it, without starting it.
 func (c *Container) createWorkload(ctx context.Context, image docker.Image) error {
 	argv := c.argv(image)
-	if c.spec.Idle {
+	ownInit := false
+	switch {
+	case c.spec.Idle:
 		argv = slices.Concat(c.helper, []string{helperCommand, "idle"}, argv)
-	}
-	if len(argv) == 0 {
+	case len(argv) == 0:
 		return fmt.Errorf("the image %s has no command of its own; give one after --", c.spec.Image)
+	default:
+		ownInit, argv = slices.Contains(inits, path.Base(argv[0])), c.throughHelper("", argv)
 	}
 	present := setenv(image.Env, c.spec.Env...)
 	provided := slices.Concat(ClientEnv(containerTrust, nil, present), cacheEnv(containerCache, present, nil), c.ready.Env)
 	config := docker.Config{
 		Name: c.owner.name(workloadRole), Labels: c.owner.labels(workloadRole), Image: image.ID,
 		// With an entrypoint given, the engine adds nothing of the image's.
-		Entrypoint: argv[:1], Cmd: argv[1:], Init: !slices.Contains(inits, path.Base(argv[0])),
+		Entrypoint: argv[:1], Cmd: argv[1:], Init: !ownInit,
 		Env: setenv(provided, c.spec.Env...), User: c.spec.User, Capabilities: c.spec.Capabilities,
 		Stdin: !c.spec.Idle, Terminal: c.spec.Terminal && !c.spec.Idle,
 		Network: "container:" + c.holder.ID,
@@ -104,7 +107,7 @@ func (c *Container) installTrust(ctx context.Context, image docker.Image, env []
 	files := map[string][]byte{}
 	roots := trust.Roots(os.Environ())
 	for _, name := range slices.Concat(trust.SystemBundles, trust.Named(image.Env)) {
-		bundle, realPath, err := c.workload.ReadFile(ctx, name)
+		bundle, realPath, err := c.workload.ReadFile(ctx, path.Join("/", name))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}

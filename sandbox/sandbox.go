@@ -83,7 +83,7 @@ type Command struct {
 	Terminal *Terminal
 	// Signals are passed on to the command.
 	Signals <-chan os.Signal
-	// Started, if set, is called by a [Sandbox] once the program is running.
+	// Started, if set, is called once the program is running.
 	Started func()
 }
 

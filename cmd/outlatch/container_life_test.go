@@ -113,3 +113,22 @@ func TestDetachedContainerServesExecs(t *testing.T) {
 		t.Errorf("after stop --hard: %v", left)
 	}
 }
+
+func TestDoctorTriesTheEngine(t *testing.T) {
+	l, engine := containerLab(t)
+	finding := func(n *lab.Namespace) string {
+		for line := range strings.Lines(n.Run("outlatch", "doctor").Stdout) {
+			if strings.Contains(line, "Docker engine") {
+				return line
+			}
+		}
+		return ""
+	}
+	if line := finding(l.Host.AsNobody()); !strings.HasPrefix(line, "ok") || !slices.Equal(engine.Objects(), containerNetworks) {
+		t.Errorf("%q, leaving %v", line, engine.Objects())
+	}
+	l.Host.Must("chmod", "600", "/run/docker.sock")
+	if line := finding(l.Host.AsNobody()); !strings.Contains(line, "join the docker group") {
+		t.Errorf("without access: %q", line)
+	}
+}

@@ -186,10 +186,11 @@ func TestAnyImageRunsUnmodified(t *testing.T) {
 	engine.Import("bare", lab.Image{Programs: []string{"curl"}, Instructions: []string{`ENTRYPOINT ["/bin/curl", "-sS"]`, `CMD ["https://ok.test"]`, "USER 4242"}})
 	engine.Import("wrapped", lab.Image{
 		Busybox: true, Programs: []string{"curl"},
-		Files:        map[string]string{"/entry": "#!/bin/sh\necho entry\nexec \"$@\"\n", "/etc/ssl/certs/ca-certificates.crt": string(ownRoot)},
+		Files:        map[string]string{"/sbin/tini": "#!/bin/sh\necho $$\n", "/entry": "#!/bin/sh\necho entry\nexec \"$@\"\n", "/etc/ssl/certs/ca-certificates.crt": string(ownRoot)},
 		Instructions: []string{`ENTRYPOINT ["/entry"]`, "ENV PIP_CACHE_DIR=/image"},
 	})
 
+	containerWant(t, containerRun(l.Host, "wrapped", "--entrypoint", "/sbin/tini"), 0, "1\n", "")
 	containerWant(t, containerRun(l.Host, "bare", "--allow", "ok.test"), 0, "ok", "")
 	containerWant(t, containerRun(l.Host, "wrapped", "--entrypoint", "echo", "--", "x"), 0, "x\n", "")
 	containerWant(t, containerRun(l.Host.WithEnv("PASSED=on", "KEPT=back"), "wrapped", "--allow", "ok.test", "--user", "1000", "--env", "PASSED", "--env", "GOCACHE=/mine", "--", "sh", "-ec", `
@@ -200,6 +201,7 @@ func TestAnyImageRunsUnmodified(t *testing.T) {
 		exit 7`), 7, "entry\n1000\non /image /mine\nok", "")
 
 	containerWant(t, containerRun(l.Host, "tools", "--", "no-such-command"), 127, "", "no-such-command")
+	containerWant(t, containerRun(l.Host, "tools", "--detach", "--", "no-such-command"), 127, "", "no-such-command")
 	containerWant(t, containerRun(l.Host, "tools", "--", "/tmp"), 126, "", "/tmp")
 	containerWant(t, containerRun(l.Host, "tools"), 125, "", "give one after --")
 	containerWant(t, containerRun(l.Host, "absent", "--pull", "never"), 125, "", `no image "absent"`)
@@ -238,10 +240,10 @@ func TestContainerGetsStdinAndATerminal(t *testing.T) {
 	defer file.Close()
 	go func() { _, _ = io.Copy(file, terminal) }()
 	cmd := l.Host.Command("outlatch", "run", "--image", "tools", "--", "sh", "-c",
-		`trap 'exit 9' INT; until [ "$(stty size)" = '31 97' ]; do sleep 0.1; done; echo sized; read line; echo "got $line"; while :; do sleep 0.1; done`)
+		`trap 'exit 9' INT; stty size; read line; echo "got $line"; while :; do sleep 0.1; done`)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = far, far, far, &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	p := l.Start(cmd)
-	for _, step := range [][2]string{{"sized", "a\r"}, {"got a", "\x03"}} {
+	for _, step := range [][2]string{{"31 97", "a\r"}, {"got a", "\x03"}} {
 		p.Await(step[0], func() bool {
 			text, _ := os.ReadFile(screen)
 			return strings.Contains(string(text), step[0])

@@ -42,7 +42,7 @@ adopt_host_ids() {
 }
 
 start_gateway() {
-	set -- --data "$data" --name strix --caido-api --listen "0.0.0.0:$port" --allow-from 127.0.0.1 --metrics off
+	set -- --data "$data" --name strix --caido-api --listen "0.0.0.0:$port" --allow-from 127.0.0.1 --admin off --metrics off
 	for name in $(echo "${STRIX_CAIDO_ALLOWED_DOMAINS:-}" | tr , ' '); do
 		set -- "$@" --caido-api-host "$name"
 	done

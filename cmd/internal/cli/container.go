@@ -5,13 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/outlatch/outlatch/egress"
 	"github.com/outlatch/outlatch/gateway"
@@ -193,7 +194,24 @@ func (a *app) reclaimContainers(ctx context.Context, dataDir string) error {
 }
 
 func diagnoseEngine(ctx context.Context) []finding {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	return []finding{{Name: "Docker engine", Err: sandbox.CheckEngine(ctx), Fix: "only `run --image` needs it", Optional: true}}
+	return []finding{{Name: "a sandbox on the Docker engine", Err: tryEngine(ctx), Fix: "only `run --image` needs this", Optional: true}}
+}
+
+// tryEngine runs our own `version` in a container, behind a gateway in another.
+func tryEngine(ctx context.Context) error {
+	dir, err := os.MkdirTemp("", "outlatch-doctor")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	silent := &app{stderr: io.Discard, log: slog.New(slog.DiscardHandler)}
+	b, err := silent.startContainer(ctx, &runOptions{args: []string{"version"}, gateway: gateway.Options{DataDir: dir}}, nil)
+	if err != nil {
+		return err
+	}
+	status, err := b.main.Run(ctx, sandbox.Command{})
+	if err == nil && status != 0 {
+		err = fmt.Errorf("a trivial command ended with status %d", status)
+	}
+	return errors.Join(err, b.close(0))
 }

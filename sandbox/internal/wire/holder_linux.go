@@ -95,9 +95,12 @@ func holdOnce(ctx context.Context, offered func(Offer) error, linked func()) err
 	if err := offered(offer); err != nil {
 		return err
 	}
-	if err := configure(); errors.Is(err, os.ErrPermission) {
+	switch err := configure(); {
+	case errors.Is(err, os.ErrPermission):
 		return fmt.Errorf("%w; the link container needs the capability NET_ADMIN and the user root", err)
-	} else if err != nil {
+	case err != nil && len(ourLinks()) == 0:
+		return nil // The gateway died, and took the link with it.
+	case err != nil:
 		return err
 	}
 	linked()
@@ -105,11 +108,18 @@ func holdOnce(ctx context.Context, offered func(Offer) error, linked func()) err
 	return nil
 }
 
-func unlink() {
+func ourLinks() (links []netlink.Link) {
 	for _, name := range []string{"eth0", peer} {
 		if link, err := netlink.LinkByName(name); err == nil {
-			_ = netlink.LinkDel(link)
+			links = append(links, link)
 		}
+	}
+	return links
+}
+
+func unlink() {
+	for _, link := range ourLinks() {
+		_ = netlink.LinkDel(link)
 	}
 }
 
@@ -129,6 +139,9 @@ func configure() error {
 	if err != nil {
 		return err
 	}
+	if err := checkDNS(); err != nil {
+		return fmt.Errorf("the sandbox could not resolve names, as the gateway's DNS does not answer on the link: %w", err)
+	}
 	route := func(gateway net.IP) error {
 		return netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway})
 	}
@@ -139,4 +152,13 @@ func configure() error {
 	}
 	// Last, since Linked looks for it.
 	return route(Gateway4.Addr().AsSlice())
+}
+
+// checkDNS only connects, because a query would go on the sandbox's record.
+func checkDNS() error {
+	conn, err := net.DialTimeout("tcp", Gateway4.Addr().String()+":53", 30*time.Second)
+	if err == nil {
+		conn.Close()
+	}
+	return err
 }
