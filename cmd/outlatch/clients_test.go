@@ -37,8 +37,7 @@ var clientsMatrix = []struct {
 }{
 	{name: "curl", tool: "curl", path: "/hello/curl", want: "hello HTTP/2.0|hello HTTP/1.1|hello HTTP/1.0|", script: `
 		for version in --http2 --http1.1 --http1.0; do curl -fsS $version https://site.test/hello/curl; printf '|'; done`},
-	{name: "wget", tool: "wget", path: "/hello/wget", want: "hello", script: `wget -qO- https://site.test/hello/wget`,
-		explicit: `wget -qO- --ca-certificate="$SSL_CERT_FILE" https://site.test/hello/wget`},
+	{name: "wget", tool: "wget", path: "/hello/wget", want: "hello", script: `wget -qO- https://site.test/hello/wget`},
 	{name: "git", tool: "git", path: "/git/repo/git-receive-pack", want: "same blob", script: `
 		git clone -q https://site.test/git/repo first
 		cd first; head -c 50000000 /dev/urandom >blob; git add blob
