@@ -36,7 +36,6 @@ type netfilter struct {
 	recorder *recorder
 
 	notes    []string
-	opened   bool // a policy has been in force
 	epoch    uint32
 	suspect  bool // the last change or repair failed
 	restFrom time.Time
@@ -120,7 +119,6 @@ func (k *netfilter) load(plan *nft.Plan) error {
 	}
 	err := k.policy.Load(plan)
 	k.suspect = err != nil
-	k.opened = k.opened || err == nil
 	return err
 }
 
@@ -204,11 +202,14 @@ func (k *netfilter) close() error {
 // unlatch leaves an empty policy table, which keeps a workload that outlives the gateway closed.
 func (k *netfilter) unlatch() error {
 	err := k.policy.Load(new(nft.Plan))
+	switch table := k.latch.PolicyTable(); {
+	case k.latch.Sidecar:
+		k.e.cfg.Logger.Info("the network stays closed to other users; to open it: nft delete table netdev " + table + "; nft delete table inet " + table)
+	case linkExists(k.latch.Link):
+		k.e.cfg.Logger.Info(k.latch.Link + " stays closed; to open it: nft delete table inet " + table)
+	}
 	if k.router == nil {
 		return errors.Join(err, k.latch.Remove())
-	}
-	if k.opened && linkExists(k.latch.Link) {
-		k.e.cfg.Logger.Info(k.latch.Link + " stays closed; to open it: nft delete table inet " + k.latch.PolicyTable())
 	}
 	return errors.Join(err, k.router.leave())
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/nftables"
@@ -29,7 +30,7 @@ type Conn struct {
 	mu      sync.Mutex
 	lib     *nftables.Conn
 	socket  *netlink.Conn
-	commits uint32
+	commits atomic.Uint32
 	setID   uint32 // the library's own counter is shared unsafely between connections
 }
 
@@ -84,14 +85,25 @@ func (c *Conn) drain() {
 
 // commit sends what build adds as one transaction. After ENOBUFS, it may have been applied.
 func (c *Conn) commit(build func(*batch)) error {
-	return c.do(func() error {
+	return c.change(func() error {
 		build(&batch{Conn: c.lib, setID: &c.setID})
-		err := c.lib.Flush()
-		if err == nil {
-			c.commits++
-		}
-		return firstOf(err)
+		return firstOf(c.lib.Flush())
 	})
+}
+
+// change runs a transaction and counts it, unless it changed nothing and so made no generation.
+func (c *Conn) change(f func() error) error {
+	before, err := c.generation()
+	if err == nil {
+		err = c.do(f)
+	}
+	if err != nil {
+		return err
+	}
+	if after, err := c.generation(); err == nil && after != before {
+		c.commits.Add(1)
+	}
+	return nil
 }
 
 // firstOf returns the first of a batch's errors, from which the rest follow.
@@ -176,9 +188,7 @@ func (c *Conn) generation() (uint32, error) {
 // It is polled: a monitor would be flooded by our own large loads.
 func (c *Conn) Epoch() (uint32, error) {
 	generation, err := c.generation()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return generation - c.commits, err
+	return generation - c.commits.Load(), err
 }
 
 // errTaken means that another living process owns a table.
@@ -200,15 +210,12 @@ func (c *Conn) own(name string) error {
 			return err
 		}
 		_, err := c.socket.Receive()
-		if err == nil {
-			c.commits++
-		}
 		return err
 	}
-	err := c.do(attempt)
+	err := c.change(attempt)
 	// An ordinary table has the name, as when a saved ruleset was loaded again.
 	if errors.Is(err, unix.EOPNOTSUPP) && c.commit(func(b *batch) { b.DelTable(inet(name)) }) == nil {
-		err = c.do(attempt)
+		err = c.change(attempt)
 	}
 	if errors.Is(err, unix.EPERM) {
 		return errTaken

@@ -158,7 +158,7 @@ func (l *Latch) writeAdmit(b *batch) {
 	}
 	admit.rule(isReply, accept)
 	admit.rule(jump("housekeeping"))
-	admit.rule(related, drop)
+	admit.rule(related, goTo("stray"))
 	admit.rule(l.is(KindProxied), translated, accept)
 	admit.rule(l.is(KindProbe), jump("bare"))
 	admit.rule(l.outOfBand(), goTo("sent"))

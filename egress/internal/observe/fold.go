@@ -88,7 +88,7 @@ func (f *Folder) Add(a Attempt) {
 	}
 	f.mu.Lock()
 	if f.rows[k] == nil && f.sizes[k.group] >= most {
-		k.addr = netip.Addr{}
+		k = key{group: k.group}
 	}
 	r := f.rows[k]
 	fresh := r == nil

@@ -35,6 +35,9 @@ func (r *row) add(a Attempt) {
 	if a.Error != r.event.Error {
 		r.event.Error = "" // it would not be true of the whole row
 	}
+	if a.Verdict == egress.Denied && a.Rule != r.event.Rule && r.swept != nil {
+		r.event.Rule, r.event.Reason = "", "a sweep, refused for several reasons"
+	}
 	r.logged.packets++
 	r.logged.bytes += uint64(a.Length)
 	r.touch()
