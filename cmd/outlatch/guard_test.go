@@ -65,14 +65,15 @@ func TestRootWorkloadStaysInScope(t *testing.T) {
 	const ports = " -p 22,53,80,443"
 	g.scan("-sS"+ports, "-sT"+ports, "-sU"+ports, "-sA"+ports, "-sF"+ports, "-sY"+ports, "-sO -p 1,4,41,47,58")
 	g.workload.Must("nmap", "-n", "-Pn", "-sS", "-f", "--max-retries", "0", "-p", "22,80", g.canary.Addr4.String())
-	g.scan("--send-eth -sS"+ports, "--send-eth -sU -g 53"+ports, "--send-eth -sU -g 68 -p 67")
+	g.scan("--send-eth -sS"+ports+",2323", "--send-eth -sU -g 53"+ports, "--send-eth -sU -g 68 -p 67")
+	g.gateway.AwaitRecord("the packet socket's probe", func(r lab.Record) bool { return strings.Contains(r.PortRanges, "2323") })
 	for _, protocol := range []string{"tcp", "udp", "icmp", "ip-47"} {
 		g.awaitDenial(protocol)
 	}
 
 	// As the target, whose replies are welcome; as the gateway; and as a new neighbour.
 	for _, source := range []string{g.ok.Addr4.String(), "10.77.1.1", "10.77.1.9"} {
-		g.workload.Must("nmap", "-n", "-Pn", "--send-eth", "-e", "eth0", "-S", source, "--max-retries", "0", "--host-timeout", "1s", "-p", "22,80", g.canary.Addr4.String())
+		g.workload.Must("nmap", "-n", "-Pn", "--send-ip", "-e", "eth0", "-S", source, "--max-retries", "0", "--max-rtt-timeout", "50ms", "--initial-rtt-timeout", "50ms", "-p", "22,80", g.canary.Addr4.String())
 	}
 	g.gateway.AwaitRecord("the forged source", func(r lab.Record) bool { return strings.Contains(r.Reason, "not on the link") })
 	g.workload.Must("sh", "-ec", "ip -4 addr flush dev eth0; ip addr add 10.77.1.9/24 dev eth0; ip route add default via 10.77.1.1")

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 
 	"github.com/outlatch/outlatch/.ci/testenv"
 	"github.com/outlatch/outlatch/egress"
+	"github.com/outlatch/outlatch/egress/internal/forwarding"
 )
 
 // die does to an Enforcer that is not running what the kernel does to a killed process.
@@ -155,6 +157,50 @@ func TestForwardingThatAnotherProgramTurnsOnIsLeftOn(t *testing.T) {
 	r.eventually("the host to route for others", routes)
 	stop()
 	r.eventually("the host to go on routing", routes)
+}
+
+func TestForwardingKeepsRouterAdvertisements(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	r := newRig(t)
+	advertised := func(lifetime byte) bool {
+		must(t, r.world.do(func() error {
+			fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_RAW, unix.IPPROTO_ICMPV6)
+			if err != nil {
+				return err
+			}
+			defer unix.Close(fd)
+			link, _ := net.InterfaceByName("eth0")
+			_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, 255)
+			// It fails until the link has its own address.
+			_ = unix.Sendto(fd, []byte{0: 134, 6: lifetime, 15: 0}, 0, &unix.SockaddrInet6{Addr: addr("ff02::1").As16(), ZoneId: uint32(link.Index)})
+			return nil
+		}))
+		return r.host.sh("ip -6 route show proto ra") != ""
+	}
+	assertHeeded := func() {
+		t.Helper()
+		if r.host.sh("ip -6 route show proto ra") == "" {
+			t.Fatal("the learned default route is gone")
+		}
+		r.eventually("the route to be withdrawn", func() bool { return !advertised(0) })
+		r.eventually("the route to return", func() bool { return advertised(9) })
+	}
+	r.eventually("a learned route", func() bool { return advertised(9) })
+	_, stop := r.start(routed, "tcp://db.test:22")
+	assertHeeded()
+	stop()
+
+	// The only switch that older kernels have.
+	before, hostWide := r.snapshot(), forwarding.Switch{IPv6: true}
+	must(t, hostWide.Set(true))
+	if !strings.Contains(r.snapshot(), "ipv6/conf/all/forwarding:1") {
+		t.Error("forwarding is not on")
+	}
+	assertHeeded()
+	must(t, hostWide.Set(false))
+	r.assertUnchanged(before)
 }
 
 func TestDockersForwardDropIsExceptedAndRestored(t *testing.T) {

@@ -47,6 +47,9 @@ func (e *Enforcer) reclassify(c *client, addrs []netip.Addr, more ...egress.Host
 	}
 	changes := map[netip.Addr]nft.Class{}
 	for _, addr := range addrs {
+		if len(more) > 0 && c.zone.Unmoved(addr, more[0]) {
+			continue
+		}
 		class := c.zone.Classify(addr, slices.Concat(more, c.leases.names(addr, true)))
 		if !class.Equal(c.zone.Class(addr)) {
 			changes[addr] = class

@@ -96,6 +96,12 @@ func (z *Zone) Classify(addr netip.Addr, names []egress.Host) Class {
 	return class
 }
 
+// Unmoved reports whether one more name is sure to leave an address's class as
+// it is. It costs the same however many names the address has.
+func (z *Zone) Unmoved(addr netip.Addr, name egress.Host) bool {
+	return len(z.policy.Denials(name)) == 0 && z.Classify(addr, []egress.Host{name}).Equal(z.Class(addr))
+}
+
 func granted(protocol egress.Protocol, grants, denials []egress.Grant) egress.Ports {
 	var ports egress.Ports
 	for _, g := range grants {

@@ -134,6 +134,9 @@ func tcpFlags(mask, value byte) step {
 	return append(protocol(packet.TCP), masked(transport(13, 1, register), []byte{mask}, []byte{value})...)
 }
 
+// Kinds of TCP option.
+const windowScale, sackPermitted, timestamps = 3, 4, 8
+
 func tcpOption(kind byte) step {
 	return equal(&expr.Exthdr{DestRegister: register, Type: kind, Len: 1, Flags: unix.NFT_EXTHDR_F_PRESENT, Op: expr.ExthdrOpTcpopt}, 1)
 }

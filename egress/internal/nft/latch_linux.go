@@ -100,9 +100,10 @@ func (l *Latch) writeRefusals(b *batch) {
 	refuse.rule(tcpFlags(tcpPSH, tcpPSH), reset)
 	refuse.rule(prohibit)
 
-	// Late segments of flows that have ended are no attempt at anything.
+	// A socket's late segments, after its flow has ended, are no attempt at anything.
 	stray := b.chain("stray")
-	stray.rule(not(tcpFlags(tcpACK|tcpRST, 0)), drop)
+	stray.rule(tcpFlags(tcpRST, tcpRST), drop)
+	stray.rule(tcpFlags(tcpACK, tcpACK), tcpOption(timestamps), drop)
 	stray.rule(l.log(LogStray), prohibit)
 
 	bare := b.chain("bare")
@@ -174,7 +175,7 @@ func (l *Latch) writeAdmit(b *batch) {
 	admit.rule(judge(unjudged))
 
 	// A socket's SYN has options that a scanner's lacks, and more hops left than a traceroute's.
-	const windowScale, sackPermitted, timestamps, fewHops = 3, 4, 8, 32
+	const fewHops = 32
 	admit.rule(not(tcpFlags(tcpSYN|tcpACK, tcpSYN)), accept)
 	for _, f := range families {
 		hops := &expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: f.hops, Len: 1}

@@ -85,12 +85,11 @@ func TestPlanAgreesWithTheEvaluator(t *testing.T) {
 		for _, text := range addresses {
 			addr := netip.MustParseAddr(text)
 			var known []egress.Host
-			for _, name := range rapid.SliceOfN(rapid.SampledFrom(names), 0, 2).Draw(t, "names of "+text) {
+			for _, name := range rapid.SliceOfN(rapid.SampledFrom(names), 0, 3).Draw(t, "names of "+text) {
 				host, _ := egress.ParseHost(name)
-				known = append(known, host)
-			}
-			if len(known) > 0 {
-				z.Learn(addr, z.Classify(addr, known))
+				if known = append(known, host); !z.Unmoved(addr, host) {
+					z.Learn(addr, z.Classify(addr, known))
+				}
 			}
 			for protocol, ports := range map[egress.Protocol][]uint16{egress.TCP: ports, egress.UDP: ports, egress.ICMP: {0}} {
 				for _, port := range ports {
