@@ -5,6 +5,8 @@ type Finding struct {
 	Name string
 	Err  error  // nil if it works
 	Fix  string // what to do if it does not
+	// Optional is set if only a sidecar, or the truth of connect scans, depends on it.
+	Optional bool
 }
 
 // Diagnose tries each kernel feature in a throw-away network namespace, and

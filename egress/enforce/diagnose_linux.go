@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -68,6 +69,7 @@ func tryFeaturesHere() (findings []Finding) {
 	defer conn.Close()
 	for _, f := range conn.TryFeatures() {
 		note(f.Name, f.Modules, f.Err)
+		findings[len(findings)-1].Optional = f.Optional
 	}
 	log, err := observe.OpenLog(nft.Group(1))
 	if note("packet log", "nfnetlink_log", err); err == nil {
@@ -81,6 +83,7 @@ func tryFeaturesHere() (findings []Finding) {
 	if note("packet queue", "nfnetlink_queue", err); err == nil {
 		_ = queue.Close()
 	}
+	findings[len(findings)-1].Optional = true
 	return findings
 }
 
@@ -90,11 +93,9 @@ func explain(err error) error {
 	if !errors.As(err, &errno) {
 		return err
 	}
-	return withMissing(err, tryFeatures())
-}
-
-func withMissing(err error, findings []Finding) error {
-	for _, f := range findings {
+	// What is not optional is the likelier cause, so it comes first.
+	findings := tryFeatures()
+	for _, f := range slices.Concat(slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.Optional }), findings) {
 		if f.Err != nil && !errors.Is(f.Err, unix.EPERM) {
 			return fmt.Errorf("%w; this kernel lacks %s: %s", err, f.Name, f.Fix)
 		}

@@ -79,7 +79,7 @@ func diagnoseSandbox(ctx context.Context, namespaces error) []finding {
 	findings := []finding{f}
 	if namespaces == nil {
 		for _, k := range enforce.Diagnose() {
-			findings = append(findings, finding{Name: k.Name, Err: k.Err, Fix: k.Fix})
+			findings = append(findings, finding{Name: k.Name, Err: k.Err, Fix: k.Fix, Optional: k.Optional})
 		}
 	}
 	return findings

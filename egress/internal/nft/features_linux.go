@@ -1,8 +1,6 @@
 package nft
 
 import (
-	"errors"
-
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
@@ -11,16 +9,17 @@ import (
 
 // A Feature is something that our tables need of the kernel.
 type Feature struct {
-	Name    string
-	Modules string
-	Err     error
+	Name     string
+	Modules  string
+	Optional bool
+	Err      error
 }
 
 // TryFeatures loads a rule that uses each feature. It is for a throw-away namespace, where it leaves them.
 func (c *Conn) TryFeatures() []Feature {
-	features := []Feature{{"nftables tables owned by a process", "nf_tables", c.own(lockTable)}}
+	features := []Feature{{Name: "nftables tables owned by a process", Modules: "nf_tables", Err: c.own(lockTable)}}
 	try := func(name, modules string, build func(*batch)) {
-		features = append(features, Feature{name, modules, c.commit(func(b *batch) {
+		features = append(features, Feature{Name: name, Modules: modules, Err: c.commit(func(b *batch) {
 			b.replace(inet(policyPrefix))
 			build(b)
 		})})
@@ -41,12 +40,13 @@ func (c *Conn) TryFeatures() []Feature {
 	try("nftables egress hook (for a sidecar; Linux 5.16)", "nf_tables", func(b *batch) {
 		(&Policy{layout: &Layout{Sidecar: true}, table: b.table}).writeFrames(b, []string{"lo"})
 	})
-	latch, err := c.Latch(Layout{Link: "try0", Slot: 1, Proxy: 1, DNSStreams: 2, DNSPackets: 3, Hold: true})
-	if err == nil && !latch.Hold {
-		features = append(features, Feature{"nftables queue (for truthful connect scans)", "nft_queue, or nft_compat and xt_NFQUEUE", errors.New("no rule can queue a packet")})
-	} else if err == nil {
-		features = append(features, Feature{Name: "nftables queue (for truthful connect scans)"})
-		err = latch.Policy().Load(new(Plan))
+	features[len(features)-1].Optional = true
+
+	queue := Feature{Name: "nftables queue (for truthful connect scans)", Modules: "nft_queue, or nft_compat and xt_NFQUEUE", Optional: true}
+	latch, err := c.Latch(Layout{Link: "try0", Slot: 1, Proxy: 1, DNSStreams: 2, DNSPackets: 3})
+	if err == nil {
+		queue.Err = latch.startHolding()
+		features, err = append(features, queue), latch.Policy().Load(new(Plan))
 	}
-	return append(features, Feature{"the gateway's whole ruleset", "named above", err})
+	return append(features, Feature{Name: "the gateway's whole ruleset", Modules: "named above", Err: err})
 }
