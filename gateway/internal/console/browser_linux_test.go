@@ -51,11 +51,11 @@ func TestMain(m *testing.M) {
 // A browser is one tab of a Chromium of its own. A script error or a breach of
 // the content security policy fails the test.
 type browser struct {
-	t   *testing.T
+	t   testing.TB
 	ctx context.Context
 }
 
-func open(t *testing.T, url string) browser {
+func open(t testing.TB, url string) browser {
 	t.Helper()
 	if unsealed != nil {
 		testenv.Missing(t, "needs a network namespace: %v", unsealed)

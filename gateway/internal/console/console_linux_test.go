@@ -256,9 +256,9 @@ func TestFinishedRunCanBeReadAndExportedButNotChanged(t *testing.T) {
 	})
 }
 
-func TestTimelineHoldsFewOfAHundredThousandRecords(t *testing.T) {
-	const records = 100_000
-	rig := gatewaytest.New(t, nil).Seed(func(s *store.Store) {
+// lookups starts a gateway that has recorded queries for n0.test, n1.test and so on.
+func lookups(t testing.TB, records int) *gatewaytest.Rig {
+	return gatewaytest.New(t, nil).Seed(func(s *store.Store) {
 		for i := range records {
 			s.AddEvent(egress.Event{Time: time.Now(), Kind: egress.KindDNS, Verdict: egress.Allowed, Host: fmt.Sprintf("n%d.test", i), QueryType: "A"})
 			if i%5000 == 0 && s.Sync(t.Context()) != nil {
@@ -266,6 +266,10 @@ func TestTimelineHoldsFewOfAHundredThousandRecords(t *testing.T) {
 			}
 		}
 	}).Start()
+}
+
+func TestTimelineHoldsFewOfAHundredThousandRecords(t *testing.T) {
+	rig := lookups(t, 100_000)
 	b := open(t, rig.Info.Console)
 	b.see(".total", "100,000 records")
 	const topRow = `(() => {

@@ -27,10 +27,11 @@ export function isBinary(data) {
 }
 
 /**
+ * Sixteen bytes a line, or eight where the record's pane has no room for that.
  * @param {Uint8Array} data
- * @param {number} width bytes a line
  */
-export function hexDump(data, width = 16) {
+export function hexDump(data) {
+  const width = (document.querySelector('.detail')?.clientWidth ?? 0) < 590 ? 8 : 16;
   const lines = [];
   for (let at = 0; at < data.length; at += width) {
     const row = Array.from(data.subarray(at, at + width));
@@ -60,10 +61,10 @@ export function prettyHead(head) {
  * @returns {Child[]}
  */
 function prettyJSON(text) {
-  const tokens = text.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:]+/g) ?? [];
+  const tokens = text.match(/"(?:[^"\\]|\\.)*"?|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:]+/g) ?? [];
   let depth = 0;
   const newline = () => `\n${'  '.repeat(Math.max(0, Math.min(depth, 40)))}`;
-  return tokens.map((token, i) => {
+  return tokens.flatMap(/** @returns {Child | Child[]} */ (token, i) => {
     if (token === '{' || token === '[') {
       depth++;
       return token + newline();
@@ -74,7 +75,9 @@ function prettyJSON(text) {
     }
     if (token === ',') return `,${newline()}`;
     if (token === ':') return ': ';
-    return h('span', { class: tokens[i + 1] === ':' ? 'name' : token.startsWith('"') ? 'string' : 'literal' }, token);
+    const next = tokens[i + 1] ?? ',';
+    // Only in what is not JSON after all does one value follow another.
+    return [h('span', { class: next === ':' ? 'name' : token.startsWith('"') ? 'string' : 'literal' }, token), !',:]}'.includes(next) && ' '];
   });
 }
 

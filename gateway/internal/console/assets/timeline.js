@@ -124,11 +124,18 @@ export class Timeline {
       const record = feed.at(i);
       const element = record ? this.#made.get(record) ?? row(record) : h('div', { class: 'row pending' });
       if (record) this.#made.set(record, element);
-      Object.assign(element, { ariaSelected: String(record?.id === this.#selected), ariaPosInSet: i + 1, ariaSetSize: length });
+      for (const [name, value] of Object.entries({ selected: record?.id === this.#selected, posinset: i + 1, setsize: length })) {
+        if (element.getAttribute(`aria-${name}`) !== String(value)) element.setAttribute(`aria-${name}`, String(value));
+      }
       if (record?.id === this.#selected) this.list.setAttribute('aria-activedescendant', element.id);
       rows.push(element);
     }
     this.#rows.style.top = `${first * rowHeight}px`;
-    if (rows.length !== this.#rows.childElementCount || rows.some((r, i) => r !== this.#rows.children[i])) fill(this.#rows, rows);
+    // Rows that stay are left in place, so that the browser lays out only the new ones.
+    const wanted = new Set(/** @type {Element[]} */ (rows));
+    for (const old of [...this.#rows.children]) if (!wanted.has(old)) old.remove();
+    rows.forEach((element, i) => {
+      if (this.#rows.children[i] !== element) this.#rows.insertBefore(element, this.#rows.children[i] ?? null);
+    });
   }
 }

@@ -107,7 +107,7 @@ export function trafficPage(root, signal) {
           charted = length;
         }, () => {});
       }
-      await pause(1000 + 10 * (performance.now() - start));
+      await pause(500 + (length ? 10 * (performance.now() - start) : 0));
     }
   }
 
