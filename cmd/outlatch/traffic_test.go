@@ -186,7 +186,7 @@ func TestTrafficBadInputIsRefusedWithTheFix(t *testing.T) {
 		{"traffic replay 1 --raw absent", 2, "absent"},
 		{"traffic export --format curl", 2, "--curl"},
 		{"report --format pdf", 2, "markdown"},
-		{"console --admin 9480", 2, "HOST:PORT"},
+		{"console --admin localhost", 2, "HOST:PORT"},
 	} {
 		if r := g.Outlatch(strings.Fields(c.command)...); r.Code != c.code || r.Stdout != "" || !strings.Contains(r.Stderr, c.want) {
 			t.Errorf("%s: want exit %d and %q, got %s", c.command, c.code, c.want, r)
@@ -220,7 +220,7 @@ func TestTrafficControlCharactersNeverReachATerminal(t *testing.T) {
 
 func TestConsoleCommandServesARunningAndThenAFinishedRun(t *testing.T) {
 	l, g := trafficLab(t)
-	console := l.Host.Start("outlatch", "console", "--data", g.Dir)
+	console := l.Host.Start("outlatch", "console", "--data", g.Dir, "--admin", "9490")
 	console.AwaitOutput("Ctrl-C")
 	console.AwaitOutput("#token=")
 	address, token, _ := strings.Cut(console.Stdout(), "#token=")

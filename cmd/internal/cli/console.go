@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -29,8 +30,11 @@ its address. The address holds a token that lasts until this command ends.`,
 		if err != nil {
 			return err
 		}
+		if _, err := strconv.ParseUint(*addr, 10, 16); err == nil {
+			*addr = "127.0.0.1:" + *addr
+		}
 		if _, _, err := net.SplitHostPort(*addr); err != nil {
-			return api.Invalidf("--admin %q: write it as HOST:PORT, such as 127.0.0.1:9480", *addr)
+			return api.Invalidf("--admin %q: write it as PORT or HOST:PORT, such as 127.0.0.1:9480", *addr)
 		}
 		ln, err := net.Listen("tcp", *addr)
 		if err != nil {
