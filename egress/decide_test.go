@@ -144,6 +144,7 @@ func TestAnAmbiguousPathNeitherLeavesAnAllowedPrefixNorSlipsPastADeny(t *testing
 		`/api/..\admin/x`, "/api/..%5cadmin/x", "/api/..;/admin/x", "/api//../admin/x", "/api/.. /admin/x", "/api/.%09./admin/x",
 		"/api/%u002e%u002e/admin/x", "/api/a%2fb/../../admin/x", "//admin/x", "/./admin/x", "/%61dmin/x", "/ADMIN/x", "/admin",
 		"/admin;v=1/x", "/admin./x", "/admin%00/x", "/admin/../api/x", "admin/x", "http://ok.test/admin/x",
+		"/api/%c0%ae%c0%ae/admin/x", "/api/%EF%BC%8E%EF%BC%8E%EF%BC%8Fadmin/x",
 		"/api/" + strings.Repeat("%25252e;a//.\\", 40) + strings.Repeat("/..", 90) + "/admin/x",
 	} {
 		if allow.Decide(request(path)).Passes() {
@@ -157,6 +158,25 @@ func TestAnAmbiguousPathNeitherLeavesAnAllowedPrefixNorSlipsPastADeny(t *testing
 		if !allow.Decide(request(path)).Passes() || !deny.Decide(request(path)).Passes() {
 			t.Errorf("%s was refused", path)
 		}
+	}
+}
+
+func TestAPatternIsNotWidenedByItsOwnReadings(t *testing.T) {
+	for _, rules := range []string{"ok.test/*;public", "ok.test/*.", "ok.test/s%2A"} {
+		verdicts{rules, nil, []string{"ok.test/secret"}}.check(t, Settings{})
+	}
+	verdicts{"ok.test/@acme%2fwidget/*", []string{"ok.test/@acme%2Fwidget/x", "ok.test/@acme/widget/x"}, nil}.check(t, Settings{})
+}
+
+func TestAPathIsReadOnceHoweverManyRulesAskAboutIt(t *testing.T) {
+	f := flow(t, "ok.test")
+	f.Path = "/v/" + strings.Repeat("a/", 1800) + `%252e%25252e;x/..\//./%2f%5c. /%3b#`
+	cost := func(rules int) float64 {
+		p := policy(t, Settings{}, strings.Repeat("ok.test/v/*; ", rules))
+		return testing.AllocsPerRun(1, func() { p.Decide(f) })
+	}
+	if one, fifty := cost(1), cost(50); fifty > 2*one {
+		t.Errorf("%v allocations for one rule, %v for fifty", one, fifty)
 	}
 }
 

@@ -19,7 +19,7 @@ func splitDestination(s string) (destination, error) {
 	if scheme, rest, ok := strings.Cut(s, "://"); ok && !strings.Contains(scheme, "/") {
 		d.scheme, s = strings.ToLower(scheme), rest
 	}
-	if authority, _, _ := strings.Cut(s, "/"); strings.Contains(authority, "@") {
+	if at := credentialsInURL.FindStringIndex(s); at != nil && at[0] == 0 || strings.HasPrefix(s, "@") {
 		return d, errors.New("a rule holds no user name or password; remove all up to the @")
 	}
 	d.host, s = cutHost(s, d.scheme)

@@ -33,6 +33,8 @@ type Flow struct {
 	Scheme string // "http" or "https"
 	Method string
 	Path   string // as sent
+
+	paths *readings // set only on the copy that is being judged
 }
 
 // ParseFlow reads one destination, written like a rule without wildcards or

@@ -19,9 +19,10 @@ func ParseRule(action Action, text string) (*Rule, error) {
 	return r, nil
 }
 
-var passwordInURL = regexp.MustCompile(`:[^:/@]*@`)
+// credentialsInURL matches user@ and user:password@, also where the password holds a slash. It leaves host/@scope and host:443/@scope.
+var credentialsInURL = regexp.MustCompile(`(^|://|\s)(?:[^\s/@]+|[^\s/@:\[]+:\d*[^\s/@\d,*:-][^\s@]*)@`)
 
-func hidePassword(text string) string { return passwordInURL.ReplaceAllString(text, ":***@") }
+func hidePassword(text string) string { return credentialsInURL.ReplaceAllString(text, "$1***@") }
 
 func parseRule(action Action, text string) (*Rule, error) {
 	if action != Allow && action != Deny && action != Target {

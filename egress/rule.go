@@ -113,7 +113,7 @@ func (r *Rule) allows(f *Flow) bool {
 	case f.Method == "":
 		return true
 	}
-	return (r.methods == nil || slices.Contains(r.methods, f.Method)) && r.path.surelyMatches(f.Path)
+	return (r.methods == nil || slices.Contains(r.methods, f.Method)) && r.path.surelyMatches(f)
 }
 
 // deniesRequest reports whether a deny rule that covers f matches what is known of its request.
@@ -126,7 +126,7 @@ func (r *Rule) deniesRequest(f *Flow) bool {
 	}
 	// Some origins fold the method's case.
 	method := r.methods == nil || slices.Contains(r.methods, strings.ToUpper(f.Method))
-	return method && r.path.mayMatch(f.Path)
+	return method && r.path.mayMatch(f)
 }
 
 // blanket reports whether a deny rule refuses all that it covers, whatever is sent.
