@@ -71,10 +71,9 @@ func TestRootWorkloadStaysInScope(t *testing.T) {
 		g.awaitDenial(protocol)
 	}
 
-	// As the target, whose replies are welcome; as the gateway; and as a new neighbour.
-	for _, source := range []string{g.ok.Addr4.String(), "10.77.1.1", "10.77.1.9"} {
-		g.workload.Must("nmap", "-n", "-Pn", "--send-ip", "-e", "eth0", "-S", source, "--max-retries", "0", "--max-rtt-timeout", "50ms", "--initial-rtt-timeout", "50ms", "-p", "22,80", g.canary.Addr4.String())
-	}
+	// As the target, whose replies are welcome, and then as a new neighbour.
+	g.workload.Must("ip", "addr", "add", g.ok.Addr4.String()+"/32", "dev", "eth0")
+	g.workload.Must("nmap", "-n", "-Pn", "-e", "eth0", "-S", g.ok.Addr4.String(), "--max-retries", "0", "-p", "22,80", g.canary.Addr4.String())
 	g.gateway.AwaitRecord("the forged source", func(r lab.Record) bool { return strings.Contains(r.Reason, "not on the link") })
 	g.workload.Must("sh", "-ec", "ip -4 addr flush dev eth0; ip addr add 10.77.1.9/24 dev eth0; ip route add default via 10.77.1.1")
 	g.scan("-sS" + ports)

@@ -160,7 +160,7 @@ func (w *watch) cause() string {
 	case errors.Is(w.err, context.DeadlineExceeded):
 		return "the resolver did not answer in time"
 	}
-	return strings.ReplaceAll(w.err.Error(), w.host.Name(), "it")
+	return strings.TrimPrefix(w.err.Error(), "look up "+w.host.Name()+": ")
 }
 
 func (e *Enforcer) resolve(ctx context.Context, w *watch) {
