@@ -204,6 +204,20 @@ func TestWatchGoesOnFromAPageWithoutAGap(t *testing.T) {
 	w.equal("backlog", backlog, int64(later))
 }
 
+func TestWatchYieldsWhatTheStopInterrupts(t *testing.T) {
+	w := newWorkbench(t)
+	w.store.AddEvent(egress.Event{Kind: egress.KindRaw, Key: 1, Open: true})
+	records, err := w.Watch(t.Context(), api.Watch{Finished: true})
+	w.ok(err)
+	go w.stop()
+	var notes []string
+	for r, err := range records {
+		w.ok(err)
+		notes = append(notes, r.Notes...)
+	}
+	w.equal("notes", notes, []string{"the gateway stopped before the end of this traffic was recorded"})
+}
+
 func TestASandboxSeesOnlyItsOwn(t *testing.T) {
 	w, ctx := newWorkbench(t), t.Context()
 	w.add(httpExchange("GET https://theirs.test/", "", ""), inSandbox("other"))

@@ -61,7 +61,11 @@ func (p *parser) unknownField(at span) *fault {
 	}
 
 	compared := infixOperator.FindStringSubmatch(p.src[at.end:])
-	isClause := compared != nil && compared[3] == "" && !strings.HasPrefix(p.src[at.end:], "://")
+	isClause := compared != nil && !strings.HasPrefix(p.src[at.end:], "://")
+	if isClause && compared[3] != "" {
+		word := strings.ToLower(compared[3])
+		isClause = word == "in" || opposites[word] != "" || operatorSynonyms[word] != ""
+	}
 	if fixed := nearestClause(name); fixed != "" && fixed != name && (isClause || strings.Contains(name, ".")) {
 		return at.faultf("unknown field %s", name).replace(fixed)
 	}

@@ -98,6 +98,7 @@ var mistakes = []struct{ query, at, corrected string }{
 	{`resp.code >= 400`, ``, `resp.code.gte:400`},
 	{`req.path contains "x"`, ``, `req.path.cont:"x"`},
 	{`status == 500 && host != a.test`, `status`, `resp.code.eq:500 AND req.host.ne:"a.test"`},
+	{`host CONTAINS api`, `host`, `req.host.cont:"api"`},
 	{`host:a.test`, `host`, `req.host.eq:"a.test"`},
 	{`response.status_code.ge:500`, `response.status_code.ge`, `resp.code.gte:500`},
 	{`req.hots.eq:"a"`, `req.hots.eq`, `req.host.eq:"a"`},
@@ -131,6 +132,7 @@ var mistakes = []struct{ query, at, corrected string }{
 
 	// A guess that would change the meaning is worse than none.
 	{`NOT (id:1 or id:2)`, `NOT `, ``},
+	{`status in (200, 404)`, `status`, ``},
 	{`resp.code.cont:"5"`, `cont`, ``},
 	{`req.colour.eq:"red"`, `req.colour.eq`, ``},
 	{`req.path.regex:/(?=a)/`, `/(?=a)/`, ``},

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -57,14 +58,16 @@ type search struct {
 	probes   *probes
 	handles  []int64
 	messages messageCache
+	// cancelled stops a search of messages, which can take long between two matches.
+	cancelled func() error
 
 	// The clauses that all matches pass and that records_by_site can serve.
 	site      condition
 	oneStatus bool
 }
 
-func (s *Store) search(f Filter) *search {
-	q := &search{condition: condition{sql: "true"}, probes: s.probes}
+func (s *Store) search(ctx context.Context, f Filter) *search {
+	q := &search{condition: condition{sql: "true"}, probes: s.probes, cancelled: ctx.Err}
 	q.messages.reader.folder = s.folder
 	if f.Kind != "" {
 		q.condition = q.and("t.kind = ?", f.Kind)

@@ -100,7 +100,7 @@ func (s *Store) List(ctx context.Context, f Filter, query api.Query) (page api.P
 	if page.Seq, err = s.Seq(ctx); err != nil {
 		return page, err
 	}
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	where, err := s.plan(ctx, q, sort)
 	if err != nil {

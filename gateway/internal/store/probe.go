@@ -82,6 +82,9 @@ func (q *search) messageProbe(c *httpql.Clause) int64 {
 		side = 1
 	}
 	return q.add(func(args []driver.Value) (driver.Value, error) {
+		if err := q.cancelled(); err != nil {
+			return nil, err
+		}
 		var at location
 		at.segment, _ = args[0].(int64)
 		at.start, _ = args[1].(int64)

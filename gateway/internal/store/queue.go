@@ -34,9 +34,10 @@ type queue struct {
 	mu                sync.Mutex
 	entries           []entry
 	limit             int64
-	waiting, inFlight int64  // bytes
-	added, settled    uint64 // entries
-	stopped           bool
+	waiting, inFlight int64         // bytes
+	added, settled    uint64        // entries
+	stopped           bool          // no more may be added
+	ended             bool          // nothing more will be written
 	progress          chan struct{} // closed and replaced when a batch is settled
 
 	wake, hurry chan struct{}
@@ -85,7 +86,11 @@ func (q *queue) push(e entry) (cause string) {
 	held := q.waiting + q.inFlight
 	if held > 0 && held+size > q.limit*3/4 {
 		e.Exchange = withoutBodies(e.Exchange, "the record queue was full")
-		if size = weigh(e.Exchange); held+size > q.limit {
+		limit := q.limit
+		if e.Key == 0 || e.Open { // the last of the room is for reports that close a record
+			limit -= limit / 16
+		}
+		if size = weigh(e.Exchange); held+size > limit {
 			return causeQueue
 		}
 	}
@@ -161,6 +166,17 @@ func (q *queue) stop() {
 	q.stopped = true
 }
 
+// end releases all who wait for the writer, and returns what it left unwritten.
+func (q *queue) end() []entry {
+	q.stop()
+	unwritten, mark := q.take(nil)
+	q.mu.Lock()
+	q.ended = true
+	q.mu.Unlock()
+	q.settle(mark)
+	return unwritten
+}
+
 func (q *queue) size() int64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -190,7 +206,7 @@ func (s *Store) Sync(ctx context.Context) error {
 func (s *Store) Changed() <-chan struct{} {
 	s.queue.mu.Lock()
 	defer s.queue.mu.Unlock()
-	if s.queue.stopped && s.queue.settled == s.queue.added {
+	if s.queue.ended {
 		return nil
 	}
 	return s.queue.progress

@@ -88,7 +88,7 @@ func (s *Store) Changes(ctx context.Context, f Filter, since int64, finished boo
 	if err != nil || until <= since {
 		return nil, since, err
 	}
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	byID, byRevision := s.changesIn(q, since, until, finished)
 	records, err = s.records(ctx, byID, fmt.Sprintf(" ORDER BY r.id LIMIT %d", limit))
@@ -109,7 +109,7 @@ func (s *Store) Changes(ctx context.Context, f Filter, since int64, finished boo
 
 // CountChanges counts what [Store.Changes] would return without a limit.
 func (s *Store) CountChanges(ctx context.Context, f Filter, since int64, finished bool) (int64, error) {
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	byID, byRevision := s.changesIn(q, since, 1<<62, finished)
 	written, err := s.count(ctx, byID)
@@ -137,7 +137,7 @@ func (s *Store) Each(ctx context.Context, f Filter, visit func(api.Record) error
 	if err != nil {
 		return err
 	}
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	for after := int64(0); ; {
 		records, err := s.records(ctx, q.and("r.id > ? AND r.id <= ?", after, seq>>seqShift), fmt.Sprintf(" ORDER BY r.id LIMIT %d", page))

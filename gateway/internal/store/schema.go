@@ -90,6 +90,7 @@ func (s *Store) connect(path, mode string, write bool) error {
 
 	s.reads = sql.OpenDB(connector{lite, dsn + "&_query_only=1"})
 	s.reads.SetMaxOpenConns(8)
+	s.reads.SetMaxIdleConns(4)
 	var version int
 	if err := s.reads.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
 		return err

@@ -101,7 +101,7 @@ func OpenFinished(dataDir string) (*Store, error) {
 		return nil, err
 	}
 	s.finished = true
-	s.queue.stop()
+	s.queue.end()
 	if err := s.openForReading(); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the records in %s: %w", dataDir, err), s.Close())
 	}
@@ -145,10 +145,7 @@ func (s *Store) openForReading() error {
 // Close releases the store. [Store.Run] must have returned.
 func (s *Store) Close() (err error) {
 	s.closeOnce.Do(func() {
-		s.queue.stop()
-		unwritten, mark := s.queue.take(nil)
-		s.losses.add(countFinal(unwritten), causeStopped)
-		s.queue.settle(mark)
+		s.losses.add(countFinal(s.queue.end()), causeStopped)
 		err = errors.Join(s.losses.close(), s.disconnect(), os.RemoveAll(s.scratch))
 	})
 	return err

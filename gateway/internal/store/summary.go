@@ -36,7 +36,7 @@ type Group struct {
 
 // Groups calls visit for each group of the records that pass f.
 func (s *Store) Groups(ctx context.Context, f Filter, visit func(Group)) error {
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	return s.summarize(ctx, "SELECT "+recordFields+`, g.n, g.first, g.last, g.bytes, g.queries FROM (
 			SELECT max(r.id) AS latest, count(*) AS n, min(r.time) AS first, max(r.time) AS last,
@@ -78,7 +78,7 @@ func (s *Store) Histogram(ctx context.Context, f Filter, n int) (api.Histogram, 
 		h.Buckets = append(h.Buckets, api.Bucket{Time: time.UnixMicro(at).UTC()})
 	}
 
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	counts := fmt.Sprintf("SELECT (r.time - %d) / %d, sum(t.verdict = 'allowed'), sum(t.verdict = 'denied'), sum(t.verdict = 'audited')", start, width)
 	err = s.summarize(ctx, counts, q.unordered().and("+r.time BETWEEN ? AND ?", first.Int64, last.Int64), " GROUP BY 1", func(rows *sql.Rows) error {

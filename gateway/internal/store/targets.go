@@ -78,7 +78,7 @@ func (s *Store) Sites(ctx context.Context, f Filter, visit func(Tally)) error {
 }
 
 func (s *Store) tally(ctx context.Context, f Filter, b Branch, fields, groups string, visit func(Tally)) error {
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	return s.summarize(ctx, fields+", min(r.id), max(r.id), count(*)", b.narrow(q.unordered()), " GROUP BY "+groups, func(rows *sql.Rows) error {
 		var t Tally
@@ -92,7 +92,7 @@ func (s *Store) tally(ctx context.Context, f Filter, b Branch, fields, groups st
 
 // TargetOf returns the target of one record, if [Store.Targets] would tally it.
 func (s *Store) TargetOf(ctx context.Context, f Filter, id int64) (t Target, err error) {
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	where := Branch{}.narrow(q.and("r.id = ?", id))
 	err = s.reads.QueryRowContext(ctx, selectTarget+fromRecords+where.sql, where.args...).Scan(t.fields()...)
@@ -104,7 +104,7 @@ func (s *Store) TargetOf(ctx context.Context, f Filter, id int64) (t Target, err
 
 // Newest returns up to limit of the requests that [Store.Targets] tallies, newest first.
 func (s *Store) Newest(ctx context.Context, f Filter, b Branch, limit int) ([]api.Record, error) {
-	q := s.search(f)
+	q := s.search(ctx, f)
 	defer q.close()
 	return s.records(ctx, b.narrow(q.unordered()), fmt.Sprintf(" ORDER BY r.id DESC LIMIT %d", min(limit, maxLimit)))
 }

@@ -45,6 +45,7 @@ type flow struct {
 // after the producers have stopped.
 func (s *Store) Run(ctx context.Context) error {
 	w := &writer{Store: s, traits: map[traits]int64{}, open: map[flow]int64{}}
+	defer func() { s.losses.add(countFinal(s.queue.end()), causeStopped) }()
 	if err := w.start(); err != nil {
 		return err
 	}
