@@ -69,13 +69,13 @@ func (w *workbench) equal(what string, got, want any) {
 	}
 }
 
-func (w *workbench) fails(err error, status int, says string) *api.Error {
+func (w *workbench) fails(err error, status int, says string) api.Error {
 	w.t.Helper()
 	e, ok := errors.AsType[*api.Error](err)
 	if !ok || e.Status != status || !strings.Contains(e.Message, says) {
 		w.t.Fatalf("got %#v, want status %d and %q", err, status, says)
 	}
-	return e
+	return *e
 }
 
 func (w *workbench) add(x *mitm.Exchange, changes ...func(*mitm.Exchange)) {

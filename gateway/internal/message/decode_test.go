@@ -33,7 +33,7 @@ func compress(coding, text string) string {
 	case "zstd":
 		w, _ = zstd.NewWriter(&b)
 	}
-	io.WriteString(w, text)
+	_, _ = io.WriteString(w, text)
 	w.Close()
 	return b.String()
 }

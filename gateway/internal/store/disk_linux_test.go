@@ -30,13 +30,13 @@ func smallDisk(t *testing.T, size string) string {
 	}
 	dir := t.TempDir()
 	must(0, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
-	t.Cleanup(func() { syscall.Unmount(dir, syscall.MNT_DETACH) })
+	t.Cleanup(func() { must(0, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	return dir
 }
 
 func fillDisk(dir string) (free func()) {
 	name := filepath.Join(dir, "filler")
-	os.WriteFile(name, make([]byte, 2<<20), 0o600)
+	_ = os.WriteFile(name, make([]byte, 2<<20), 0o600) // as far as it goes
 	return func() { must(0, os.Remove(name)) }
 }
 
@@ -87,7 +87,7 @@ func TestAFullDiskLeavesWholeRecordsAndACountedGap(t *testing.T) {
 	fillDisk(dir)
 	send(20)
 	stop()
-	os.WriteFile(filepath.Join(dir, "more"), make([]byte, 2<<20), 0o600)
+	fillDisk(dir)
 	check(finished(t, dir))
 }
 
@@ -129,12 +129,12 @@ func TestFilesArePrivateAndBelongToTheFoldersOwner(t *testing.T) {
 	s.Add(exchange("a.test", "/", 200, "x"))
 	flush(t, s)
 	var names []string
-	filepath.Walk(s.dir, func(path string, info fs.FileInfo, _ error) error {
+	must(0, filepath.Walk(s.dir, func(path string, info fs.FileInfo, _ error) error {
 		if stat := info.Sys().(*syscall.Stat_t); stat.Uid != user || stat.Gid != user || info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s is %v and belongs to %d:%d", path, info.Mode(), stat.Uid, stat.Gid)
 		}
 		names = append(names, info.Name())
 		return nil
-	})
+	}))
 	equal(t, "files", names, []string{"records", "00000001.seg", "index.db", "index.db-shm", "index.db-wal", "lost.json"})
 }

@@ -34,7 +34,7 @@ func loadBody(path string) string { return strings.Repeat(path, 30) }
 // load records until it is killed, and prints how much it has added.
 func load(dir string) {
 	s := must(Open(dir, Options{Quota: loadQuota}))
-	go s.Run(context.Background())
+	go func() { panic(s.Run(context.Background())) }()
 	s.AddEvent(scan(1, true, "1"))
 	for n, busy := 0, 0; n < 600*loadPerSecond; time.Sleep(loadTick) {
 		// The load waits for a stalled disk, so that a slow machine cannot fail the test.
@@ -69,7 +69,7 @@ func killUnderLoad(dir string, after int) (prefix string, added int) {
 			killed = child.Process.Kill() == nil
 		}
 	}
-	child.Wait()
+	_ = child.Wait() // it was killed
 	return fmt.Sprintf("/%d/", child.Process.Pid), added
 }
 

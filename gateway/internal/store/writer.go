@@ -78,7 +78,7 @@ func (s *Store) Run(ctx context.Context) error {
 	if err := s.transact(context.Background(), interruptOpen); err != nil {
 		s.options.Logger.Warn("records still open will be closed when the folder is next opened", "error", err)
 	}
-	return errors.Join(w.statements.close(), s.losses.save())
+	return errors.Join(w.closeStatements(), s.losses.save())
 }
 
 func (w *writer) start() error {
@@ -87,7 +87,7 @@ func (w *writer) start() error {
 		return err
 	}
 	w.segment = segment{folder: w.folder, id: last + 1}
-	return w.statements.prepare(w.writes)
+	return w.prepareStatements(w.writes)
 }
 
 // drain writes what is waiting, and returns a slice for the queue to use next.
@@ -181,7 +181,7 @@ const rowsAtOnce = 32
 
 type statements struct{ insertMany, replaceOne, insertTraits *sql.Stmt }
 
-func (s *statements) prepare(db *sql.DB) error {
+func (s *statements) prepareStatements(db *sql.DB) error {
 	marks := func(n int) string { return "(?" + strings.Repeat(",?", n-1) + ")" }
 	row := marks(recordColumns)
 	var errs [3]error
@@ -192,6 +192,6 @@ func (s *statements) prepare(db *sql.DB) error {
 	return errors.Join(errs[:]...)
 }
 
-func (s *statements) close() error {
+func (s *statements) closeStatements() error {
 	return errors.Join(s.insertMany.Close(), s.replaceOne.Close(), s.insertTraits.Close())
 }

@@ -1,0 +1,55 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/outlatch/outlatch/cmd/internal/lab"
+	"github.com/outlatch/outlatch/gateway/api"
+)
+
+func TestStoreSettingDecidesWhatAFailingDiskDoesToTraffic(t *testing.T) {
+	for setting, want := range map[string]int{"continue": http.StatusOK, "refuse": http.StatusForbidden} {
+		t.Run(setting, func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t)
+			l.Machine("app.test").Web(lab.Text("hello"))
+			config := l.WriteFile("store.toml", "[store]\non_full = \""+setting+"\"\n")
+			g := l.Host.Serve("--config", config, "--allow", "app.test")
+			client := g.Client()
+
+			// A refused CONNECT has no messages, so the writer is running but has
+			// no segment yet. A folder in the segment's place makes its writes fail.
+			if _, err := client.Get("https://no.test/"); err == nil {
+				t.Fatal("no.test was reached")
+			}
+			g.AwaitRecord("the denial", func(r lab.Record) bool { return r.Host == "no.test" })
+			obstacle := filepath.Join(g.Dir, "records", "00000001.seg")
+			if err := os.Mkdir(obstacle, 0o700); err != nil {
+				t.Fatal(err)
+			}
+			l.Get(client, "https://app.test/first")
+			g.AwaitOutput("recording is failing")
+			if status, body := l.Get(client, "https://app.test/second"); status != want || strings.Contains(body, "on_full") != (setting == "refuse") {
+				t.Errorf("while recording fails: %d %s", status, body)
+			}
+			l.Eventually("both losses in the report", func() bool {
+				var report api.Report
+				return json.Unmarshal([]byte(g.Must("report", "--json")), &report) == nil && report.Lost == 2
+			})
+
+			if err := os.Remove(obstacle); err != nil {
+				t.Fatal(err)
+			}
+			g.AwaitOutput("recording has resumed")
+			l.Get(client, "https://app.test/third")
+			g.AwaitRecord("the request after the gap", func(r lab.Record) bool { return r.Path == "/third" && r.Status == http.StatusOK })
+		})
+	}
+}
