@@ -2,51 +2,37 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"sync"
-	"time"
+
+	"github.com/outlatch/outlatch/sandbox/internal/tunnel"
 )
 
 // Relay passes the TCP connections of ln to address until ctx ends, and then
 // closes ln and them. It makes a gateway's port appear where tools expect it.
 func Relay(ctx context.Context, ln net.Listener, address string) {
-	var group sync.WaitGroup
-	defer group.Wait()
 	defer context.AfterFunc(ctx, func() { ln.Close() })()
-	for {
-		near, err := ln.Accept()
-		if errors.Is(err, net.ErrClosed) {
+	tunnel.AcceptEach(ln, func(near net.Conn) {
+		far, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil {
 			return
 		}
-		if err != nil {
-			// Out of descriptors, most likely.
-			time.Sleep(100 * time.Millisecond)
-			continue
+		abort := func() {
+			near.Close()
+			far.Close()
 		}
-		group.Go(func() {
-			defer near.Close()
-			far, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-			if err != nil {
-				return
-			}
-			abort := func() {
-				near.Close()
-				far.Close()
-			}
-			defer abort()
-			defer context.AfterFunc(ctx, abort)()
-			var both sync.WaitGroup
-			for to, from := range map[net.Conn]net.Conn{near: far, far: near} {
-				both.Go(func() {
-					_, err := io.Copy(to, from)
-					if half, ok := to.(*net.TCPConn); err != nil || !ok || half.CloseWrite() != nil {
-						abort()
-					}
-				})
-			}
-			both.Wait()
-		})
-	}
+		defer abort()
+		defer context.AfterFunc(ctx, abort)()
+		var both sync.WaitGroup
+		for to, from := range map[net.Conn]net.Conn{near: far, far: near} {
+			both.Go(func() {
+				_, err := io.Copy(to, from)
+				if half, ok := to.(*net.TCPConn); err != nil || !ok || half.CloseWrite() != nil {
+					abort()
+				}
+			})
+		}
+		both.Wait()
+	})
 }

@@ -98,8 +98,20 @@ func (t *Tunnel) Forward(ln net.Listener, name string) {
 		<-t.session.CloseChan()
 		ln.Close()
 	})
+	AcceptEach(ln, func(local net.Conn) {
+		if conn, err := t.Dial(name); err == nil {
+			t.join(local, conn)
+		}
+	})
+}
+
+// AcceptEach handles and then closes the connections of ln, concurrently. It
+// returns when ln has been closed and the last of them has ended.
+func AcceptEach(ln net.Listener, handle func(net.Conn)) {
+	var group sync.WaitGroup
+	defer group.Wait()
 	for {
-		local, err := ln.Accept()
+		conn, err := ln.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -109,12 +121,8 @@ func (t *Tunnel) Forward(ln net.Listener, name string) {
 			continue
 		}
 		group.Go(func() {
-			conn, err := t.Dial(name)
-			if err != nil {
-				local.Close()
-				return
-			}
-			t.join(local, conn)
+			defer conn.Close()
+			handle(conn)
 		})
 	}
 }
