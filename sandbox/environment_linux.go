@@ -29,10 +29,12 @@ func (s *Sandbox) environment(g Gateway) []string {
 	env = setenv(env, g.Env...)
 	env = setenv(env, cacheEnv(pid1.Dir+"/"+cacheFolder, env, writable)...)
 	env = setenv(env, ClientEnv(pid1.Dir, nil, env)...)
-	if s.veth != nil {
-		// nmap goes by the user's ID, not by its capabilities.
+	// nmap goes by the user's ID, not by its capabilities.
+	switch {
+	case getenv(env, "NMAP_PRIVILEGED")+getenv(env, "NMAP_UNPRIVILEGED") != "":
+	case s.veth != nil:
 		env = setenv(env, "NMAP_PRIVILEGED=1")
-	} else {
+	default:
 		env = setenv(env, "NMAP_UNPRIVILEGED=1")
 	}
 	return setenv(env, slices.DeleteFunc(slices.Clone(g.Env), func(pair string) bool {

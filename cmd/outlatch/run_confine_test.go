@@ -137,6 +137,19 @@ func TestRunAsWhoeverCalledSudo(t *testing.T) {
 	sudo.Must("outlatch", "stop", "roots")
 }
 
+func TestRunUnderSudoLetsNmapScanRaw(t *testing.T) {
+	testenv.Tool(t, "nmap")
+	t.Parallel()
+	l := lab.New(t)
+	l.Machine("up.test").TCP(22, lab.Echo)
+	sudo := l.Host.WithEnv("SUDO_UID=65534", "SUDO_GID=65534")
+	scan := []string{"run", "--target", "up.test", "--", "nmap", "-sS", "-n", "-p22", "up.test"}
+	runExpect(t, "the scan", sudo.Must("outlatch", scan...), "22/tcp open")
+	if r := sudo.WithEnv("NMAP_UNPRIVILEGED=1").Run("outlatch", scan...); !strings.Contains(r.Stdout+r.Stderr, "requires root") {
+		t.Errorf("the user's own setting lost: %v", r)
+	}
+}
+
 func TestRunCapabilitiesCountOnlyInTheSandbox(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
