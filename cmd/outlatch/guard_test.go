@@ -127,3 +127,25 @@ func TestLinkStaysClosedThroughAFlushAndAKill(t *testing.T) {
 	g.Host.Serve("--interface", "lan0", "--allow", "ok.test")
 	g.assertHeld()
 }
+
+func TestDirectRulesWorkBesideDockerAndLeaveItsRulesAsTheyWere(t *testing.T) {
+	for _, tool := range append([]string{"nft", "ip", "nc"}, lab.DockerTools...) {
+		testenv.Tool(t, tool)
+	}
+	t.Parallel()
+	l := lab.New(t)
+	l.Machine("db.test").TCP(5432, lab.Banner("ready"))
+	canary := l.Canary("no.test")
+	l.StartDocker()
+	if rules := l.Host.Must("iptables", "-S", "FORWARD"); !strings.Contains(rules, "-P FORWARD DROP") {
+		t.Fatalf("the engine does not drop forwarded packets:\n%s", rules)
+	}
+	before := l.Host.Snapshot()
+	sb := l.Host.Sandbox("--allow", "tcp://db.test:5432")
+	if got := sb.MustSh("nc -4 -d db.test 5432; ! nc -z " + canary.Addr4.String() + " 5432"); got != "ready" || sb.Rules()[0].State != "direct" {
+		t.Errorf("the direct port said %q, and its rule is %+v", got, sb.Rules()[0])
+	}
+	sb.Exit()
+	l.Host.AssertUnchanged(before)
+	canary.AssertSilent()
+}

@@ -36,11 +36,27 @@ func (c *Conn) Latch(layout Layout) (*Latch, error) {
 	case err != nil:
 		return nil, err
 	}
-	if err := l.change(l.write); err != nil {
+	if err := l.fill(); err != nil {
 		return nil, errors.Join(err, l.Remove())
 	}
 	l.Hold = l.Hold && l.startHolding() == nil
 	return l, nil
+}
+
+// fill writes the rules. An ordinary user's socket may have no room for their
+// acknowledgements, which is an error whether or not they were committed.
+func (l *Latch) fill() error {
+	var written int
+	err := l.change(func(b *batch) {
+		l.write(b)
+		written = b.rules
+	})
+	if errors.Is(err, unix.ENOBUFS) {
+		if rules, _ := l.conn.rules(l.table); len(rules) == written {
+			return nil
+		}
+	}
+	return err
 }
 
 // Remove deletes the latch. The policy table then refuses everything.
