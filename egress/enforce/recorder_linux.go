@@ -145,11 +145,11 @@ func (r *recorder) count() {
 	}
 	totals := make(map[packet.Flow][2]uint64, len(r.totals))
 	err := r.k.latch.Traffic(func(f packet.Flow, packets, bytes uint64) {
-		last, seen := totals[f]
-		if seen {
+		if _, repeated := totals[f]; repeated {
 			return
 		}
-		if last = r.totals[f]; packets < last[0] {
+		last := r.totals[f]
+		if packets < last[0] {
 			last = [2]uint64{}
 		}
 		if packets > last[0] && r.folder.Count(r.sandbox(f), f, packets-last[0], bytes-last[1]) {
