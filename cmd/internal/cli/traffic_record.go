@@ -70,10 +70,10 @@ func recordSummary(r api.Record) string {
 
 func recordTarget(r api.Record) string {
 	host := cmp.Or(r.Host, r.Address)
-	switch {
-	case r.Kind == "http":
+	switch r.Kind {
+	case "http":
 		return r.Method + " " + clip(r.URL(), 200)
-	case r.Kind == "dns":
+	case "dns":
 		return r.QueryType + " " + host
 	}
 	ports := clip(r.PortRanges, 60)
