@@ -144,7 +144,7 @@ func TestAnAmbiguousPathNeitherLeavesAnAllowedPrefixNorSlipsPastADeny(t *testing
 		`/api/..\admin/x`, "/api/..%5cadmin/x", "/api/..;/admin/x", "/api//../admin/x", "/api/.. /admin/x", "/api/.%09./admin/x",
 		"/api/%u002e%u002e/admin/x", "/api/a%2fb/../../admin/x", "//admin/x", "/./admin/x", "/%61dmin/x", "/ADMIN/x", "/admin",
 		"/admin;v=1/x", "/admin./x", "/admin%00/x", "/admin/../api/x", "admin/x", "http://ok.test/admin/x",
-		"/api/%c0%ae%c0%ae/admin/x", "/api/%EF%BC%8E%EF%BC%8E%EF%BC%8Fadmin/x",
+		"/api/%c0%ae%c0%ae/admin/x", "/%c1%a1dmin/x", "/%e0%81%a1dmin/x", "/ａdmin/x", "/api/%EF%BC%8E%EF%BC%8E%EF%BC%8Fadmin/x",
 		"/api/" + strings.Repeat("%25252e;a//.\\", 40) + strings.Repeat("/..", 90) + "/admin/x",
 	} {
 		if allow.Decide(request(path)).Passes() {

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // readings are the paths that origins could take one request's path for.
@@ -50,7 +52,7 @@ var rereadings = []func(string) string{
 		return mapSegments(p, func(s string) string { return s[:indexOrEnd(s, ";")] })
 	},
 	func(p string) string { return mapSegments(p, trimSegment) },
-	lookAlikes.Replace,
+	foldLookAlikes,
 	removeDotSegments,
 }
 
@@ -80,11 +82,24 @@ func mayMislead(r rune) bool {
 	return r <= ' ' || r >= utf8.RuneSelf || strings.ContainsRune(`%\;#.`, r)
 }
 
-// lookAlikes are the overlong UTF-8 and full-width forms that some origins fold into delimiters.
-var lookAlikes = strings.NewReplacer(
-	"\xc0\xae", ".", "\xe0\x80\xae", ".", "\uff0e", ".", "\u2024", ".", "\u2025", "..",
-	"\xc0\xaf", "/", "\xe0\x80\xaf", "/", "\uff0f", "/", "\xc1\x9c", `\`, "\uff3c", `\`,
-)
+// foldLookAlikes reads overlong UTF-8 as old decoders do, and full-width and
+// other compatibility characters as routers that normalise do.
+func foldLookAlikes(p string) string {
+	var b strings.Builder
+	for i := 0; i < len(p); i++ {
+		switch c := p[i]; {
+		case c&0xfe == 0xc0 && i+1 < len(p):
+			b.WriteByte(c&1<<6 | p[i+1]&0x3f)
+			i++
+		case c == 0xe0 && i+2 < len(p) && p[i+1]&0xfe == 0x80:
+			b.WriteByte(p[i+1]&1<<6 | p[i+2]&0x3f)
+			i += 2
+		default:
+			b.WriteByte(c)
+		}
+	}
+	return norm.NFKC.String(b.String())
+}
 
 // unescape decodes %XX and IIS's %uXXXX, except for the characters in keep, and leaves malformed escapes.
 func unescape(s, keep string) string {
