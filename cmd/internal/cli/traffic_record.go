@@ -21,7 +21,7 @@ func recordStatus(r api.Record) string {
 	case r.Status != nil:
 		return strconv.Itoa(*r.Status)
 	case r.Open:
-		return "open"
+		return "active" // not "open", which beside a scan reads as an open port
 	case r.Error != "" && r.Verdict != "denied":
 		return "failed"
 	}

@@ -42,7 +42,7 @@ export function particulars(r) {
 /** @param {Rec} r */
 export function statusTag(r) {
   if (r.status) return h('span', { class: `status s${Math.floor(r.status / 100)}` }, r.status);
-  if (r.open) return h('span', { class: 'status s1' }, 'open');
+  if (r.open) return h('span', { class: 'status s1' }, 'active');
   return h('span', { class: 'status s5', title: r.error }, r.error && r.verdict !== 'denied' && 'failed');
 }
 
