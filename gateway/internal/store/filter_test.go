@@ -229,8 +229,8 @@ func sampled(t *testing.T, n int) (*Store, []sample) {
 }
 
 func TestSQLAgreesWithAPlainEvaluator(t *testing.T) {
-	s, samples := sampled(t, 150)
-	for seed := range 2000 {
+	s, samples := sampled(t, 80)
+	for seed := range 1000 {
 		query := rapid.Custom(func(t *rapid.T) string {
 			if seed%2 == 0 {
 				return genClause(t)

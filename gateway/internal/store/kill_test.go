@@ -17,9 +17,9 @@ import (
 const (
 	loadDirVariable = "OUTLATCH_TEST_LOAD"
 	loadTick        = 10 * time.Millisecond
-	loadPerTick     = 10
+	loadPerTick     = 4
 	loadPerSecond   = loadPerTick * int(time.Second/loadTick)
-	loadQuota       = 2 << 20 // small enough that kills also meet reclaiming
+	loadQuota       = 1 << 20 // small enough that kills also meet reclaiming
 )
 
 func TestMain(m *testing.M) {

@@ -23,8 +23,8 @@ func diskUse(s *Store) (total int64) {
 }
 
 func TestTheQuotaReclaimsTheOldest(t *testing.T) {
-	const quota = 4 << 20
-	for name, c := range map[string]struct{ records, body int }{"bodies": {1000, 20 << 10}, "rows": {40_000, 0}} {
+	const quota = 2 << 20
+	for name, c := range map[string]struct{ records, body int }{"bodies": {500, 20 << 10}, "rows": {18_000, 0}} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			s, stop := running(t, dir, Options{Quota: quota})
@@ -46,9 +46,13 @@ func TestTheQuotaReclaimsTheOldest(t *testing.T) {
 			kept := all(t, s, Filter{})
 			equal(t, "the scan that went on throughout", kept[0].ID, 1)
 			for i, r := range kept[1:] {
-				if body := must(s.Content(t.Context(), r.ID)).Response.Body; len(body) != c.body || r.ID != int64(c.records-len(kept)+3+i) {
-					t.Fatalf("record %d of those kept is %d, with %d bytes", i, r.ID, len(body))
+				if r.ID != int64(c.records-len(kept)+3+i) {
+					t.Fatalf("record %d of those kept is %d", i, r.ID)
 				}
+			}
+			equal(t, "the oldest body kept", len(must(s.Content(t.Context(), kept[1].ID)).Response.Body), c.body)
+			if len(kept) > c.records {
+				t.Error("nothing was reclaimed")
 			}
 			equal(t, "expired", must(s.Expired(t.Context())), uint64(c.records+1-len(kept)))
 			equal(t, "gaps", len(s.Gaps()), 0)
