@@ -61,6 +61,13 @@ func cutHost(s, scheme string) (host, rest string) {
 	return cidr, after[len(bits):]
 }
 
+// mayBePage reports whether what was read as a range is as likely an address
+// and the start of a path: 10.0.0.5/2/users must not open a quarter of all addresses.
+func (d destination) mayBePage() bool {
+	prefix, err := netip.ParsePrefix(d.host)
+	return err == nil && prefix != prefix.Masked() && d.scheme+d.ports == "" && len(d.path) > 1
+}
+
 func indexOrEnd(s, chars string) int {
 	if i := strings.IndexAny(s, chars); i >= 0 {
 		return i

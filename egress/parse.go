@@ -77,6 +77,8 @@ func (r *Rule) setDestination(d destination) (err error) {
 		return err
 	}
 	switch {
+	case d.mayBePage():
+		return fmt.Errorf("%s could be a range or a page; write %s%s for the range, or https://%s%s for the page", d.host, host, d.path, d.host, d.path)
 	case r.action == Target && host == hostPattern{}:
 		return errors.New("a target names what you are authorised to test; to allow any public host, allow * instead")
 	case r.action == Target && r.methods != nil:
@@ -129,9 +131,12 @@ func (r *Rule) setPorts(d destination) (err error) {
 
 func (r *Rule) format(portsGiven bool) string {
 	scheme := r.scheme + string(r.protocol)
+	// Without its port, the page https://10.0.0.0:443/8 would read as a range.
+	first, _, _ := strings.Cut(strings.TrimPrefix(r.path.text, "/"), "/")
+	needsPort := r.Prefix().IsSingleIP() && isDigits(first[:indexOrEnd(first, ":")])
 	var ports string
 	switch {
-	case !portsGiven, r.scheme != "" && slices.Equal(r.ports, portsForScheme[r.scheme]):
+	case !needsPort && (!portsGiven || r.scheme != "" && slices.Equal(r.ports, portsForScheme[r.scheme])):
 	case slices.Equal(r.ports, allPorts):
 		ports = ":*"
 	default:

@@ -30,6 +30,8 @@ func TestRulesAsPeopleWriteThemHaveOneCanonicalText(t *testing.T) {
 		{Allow, "10.0.0.5/24", "10.0.0.0/24"},
 		{Allow, "10.0.0.5/32", "10.0.0.5"},
 		{Allow, "http://10.0.0.0/24", "http://10.0.0.0/24"},
+		{Allow, "https://10.0.0.0:443/8", "https://10.0.0.0:443/8"},
+		{Allow, "10.0.0.5/32/2/users", "10.0.0.5:80,443/2/users"},
 		{Allow, "::ffff:192.0.2.1", "192.0.2.1"},
 		{Allow, "::ffff:192.0.2.0/120", "192.0.2.0/24"},
 		{Allow, "[2001:DB8::1]:8443", "[2001:db8::1]:8443"},
@@ -70,6 +72,7 @@ func TestBadRulesNameTheCauseAndTheFix(t *testing.T) {
 		{Allow, ".example.com", "*.example.com"},
 		{Allow, "10.0.0.*", "10.0.0.0/24"},
 		{Allow, "10.0.0.0/33", "up to 32"},
+		{Allow, "10.0.0.5/2/users", "https://10.0.0.5/2/users"},
 		{Allow, "@pip", "@pypi"},
 		{Allow, "https://me:hunter2@example.com", `"https://***@example.com": a rule holds no user`},
 		{Allow, "https://token@example.com", `"https://***@example.com"`},
@@ -125,7 +128,7 @@ func TestAnIDDependsOnMeaningAlone(t *testing.T) {
 }
 
 func FuzzParseRule(f *testing.F) {
-	for _, seed := range []string{"GET,HEAD https://*.example.com:8443/a/*", "tcp://[2001:db8::/32]:1-5,9", "http://192.0.2.7/24", "10.0.0.1/8/x", "@go"} {
+	for _, seed := range []string{"GET,HEAD https://*.example.com:8443/a/*", "tcp://[2001:db8::/32]:1-5,9", "http://192.0.2.7/24", "10.0.0.1/8/x", "https://10.0.0.0:443/8", "10.0.0.1/32/1/x", "@go"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

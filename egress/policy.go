@@ -99,15 +99,6 @@ func (p *Policy) WebPorts(h Host) Ports {
 	return slices.Clone(ports)
 }
 
-// AllWebPorts returns the union of [Policy.WebPorts] over every host.
-func (p *Policy) AllWebPorts() Ports {
-	var all Ports
-	for _, r := range p.rules {
-		all = append(all, p.intercepted(r)...)
-	}
-	return all.Union(p.baseWebPorts())
-}
-
 func (p *Policy) baseWebPorts() Ports {
 	if p.audit {
 		return p.webPorts
