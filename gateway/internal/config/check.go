@@ -11,7 +11,7 @@ func (f *File) check() error {
 	for _, check := range []func() error{
 		f.checkEgress, f.checkHosts, f.checkProxy, f.checkAdmin, f.checkStore, f.checkClients,
 		func() error { return f.checkSecrets(f.Secrets, "secret") },
-		f.checkCaido, f.checkTelemetry,
+		f.checkRepeats, f.checkCaido,
 	} {
 		if err := check(); err != nil {
 			return err

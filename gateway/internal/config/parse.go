@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/pelletier/go-toml/v2"
@@ -77,18 +78,35 @@ func Parse(path string, content []byte) (*File, error) {
 	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&f.Document); err != nil {
 		return nil, locate(path, text, err)
 	}
-	// The decoder ignores case, so deny and Deny are one key, and the later would silently win.
-	seen := map[place]bool{}
-	for _, s := range outlineOf(text) {
-		if seen[s.at] {
-			return nil, fmt.Errorf("%s:%d: %s is given twice; merge the two", path, lineNumber(text, s.start), s.at)
-		}
-		seen[s.at] = true
+	if err := checkSpelling(path, text); err != nil {
+		return nil, err
 	}
 	if err := f.check(); err != nil {
 		return nil, locate(path, text, err)
 	}
 	return f, nil
+}
+
+// checkSpelling refuses keys that differ only in case. TOML keeps them apart
+// and the decoder does not, so the later would silently replace the earlier.
+func checkSpelling(path string, text []byte) error {
+	seen, lists := map[place]bool{}, map[string]string{}
+	bare := strings.NewReplacer(" ", "", "\t", "", `"`, "", "'", "")
+	for _, s := range outlineOf(text) {
+		if seen[s.at] {
+			return fmt.Errorf("%s:%d: %s is given twice; merge the two", path, lineNumber(text, s.start), s.at)
+		}
+		seen[s.at] = true
+		if s.kind != header || !bytes.HasPrefix(text[s.start:], []byte("[[")) {
+			continue
+		}
+		name := bare.Replace(string(text[s.start:s.end]))
+		if first, ok := lists[strings.ToLower(name)]; ok && first != name {
+			return fmt.Errorf("%s:%d: %s is also spelled %s; write both in lower case", path, lineNumber(text, s.start), name, first)
+		}
+		lists[strings.ToLower(name)] = name
+	}
+	return nil
 }
 
 const utf8BOM = "\ufeff"

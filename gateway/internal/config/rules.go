@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ type Rule struct {
 
 // Key is equal for rules that say the same of the same client, whatever their options.
 func (r Rule) Key() string { return r.Client + " " + string(r.Action()) + " " + r.String() }
+
+// HasOptions reports whether there is more to the rule than its text.
+func (r Rule) HasOptions() bool { return !reflect.ValueOf(r.Options()).IsZero() }
 
 // A RuleSet is the rules of [egress] or of one [client.egress].
 type RuleSet struct {
@@ -111,6 +115,23 @@ func (f *File) addRules(set RuleSet, client string, at place) error {
 	return failure
 }
 
+// checkRepeats refuses two rules of one text with different options, since only one of them could be in force.
+func (f *File) checkRepeats() error {
+	seen := map[string]egress.Options{}
+	for _, r := range f.Rules {
+		if !r.HasOptions() {
+			continue
+		}
+		options := r.Options()
+		options.Expires = time.Time{} // when one lapses, the other takes over
+		if first, ok := seen[r.Key()]; ok && !reflect.DeepEqual(first, options) {
+			return r.at.errorf("the rule %s is given twice, with different options; merge the two", r)
+		}
+		seen[r.Key()] = options
+	}
+	return nil
+}
+
 // pathInHost matches a slash after the host that does not begin a prefix length.
 var pathInHost = regexp.MustCompile(`[^:/]/(\d*[^\d\]]|\d{4})|[g-zG-Z]/\d`)
 
@@ -147,7 +168,11 @@ func (t webTable) rule() (*egress.Rule, error) {
 		}
 		text += ":" + ports.String()
 	}
-	return t.Parse(strings.TrimSpace(strings.Join(t.Methods, ",") + " " + text + t.Path))
+	r, err := t.Parse(strings.TrimSpace(strings.Join(t.Methods, ",") + " " + text + t.Path))
+	if host, hostErr := egress.ParseRule(egress.Allow, text); hostErr == nil && host.Prefix().IsSingleIP() && err == nil && r.Prefix() != host.Prefix() {
+		return nil, fmt.Errorf("%s%s would read as a range of addresses; give the rule a port", text, t.Path)
+	}
+	return r, err
 }
 
 // parsePorts reads a port, a string of ports and ranges, or a list of those.

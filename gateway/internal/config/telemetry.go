@@ -29,5 +29,3 @@ func (c *CollectorURL) UnmarshalText(text []byte) error {
 	c.URL = u
 	return nil
 }
-
-func (f *File) checkTelemetry() error { return nil }
