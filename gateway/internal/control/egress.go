@@ -146,7 +146,8 @@ func (e *Egress) Run(ctx context.Context) error {
 	upkeep, journal := time.NewTicker(upkeepInterval), time.NewTicker(journalInterval)
 	defer upkeep.Stop()
 	defer journal.Stop()
-	watched := e.current.Load().file.Content
+	content := e.current.Load().file.Content
+	file := watch{last: content, settled: content}
 	for {
 		select {
 		case <-ctx.Done():
@@ -157,7 +158,7 @@ func (e *Egress) Run(ctx context.Context) error {
 		case <-upkeep.C:
 			e.refresh(ctx)
 			if e.in.Watch {
-				watched = e.reloadIfChanged(ctx, watched)
+				file.look(ctx, e)
 			}
 		}
 	}

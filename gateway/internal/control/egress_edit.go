@@ -50,18 +50,42 @@ func (e *Egress) Add(ctx context.Context, n api.NewRule) (api.Change, error) {
 	s, key := e.current.Load(), rule.Key()
 	if i := slices.IndexFunc(s.inForce, func(r heldRule) bool { return r.Key() == key }); i >= 0 {
 		have := s.inForce[i]
-		merged, given := have.Options(), rule.Options()
-		merged.Private = merged.Private || given.Private
-		merged.Rate, merged.Expires = cmp.Or(given.Rate, merged.Rate), cmp.Or(given.Expires, merged.Expires)
+		merged := layOver(have.Rule, rule.Options())
 		if have.source == fromFile && reflect.DeepEqual(merged, have.Options()) {
-			return api.Change{Time: time.Now(), Kind: "add", Warnings: []string{fmt.Sprintf("%s is in the policy already", rule)}}, nil
+			already := fmt.Sprintf("%s is in the policy already", rule)
+			if !merged.Expires.IsZero() {
+				already += fmt.Sprintf(", until %s; remove it first to add it for good", merged.Expires.Format(time.RFC3339))
+			}
+			return api.Change{Time: time.Now(), Kind: "add", Warnings: []string{already}}, nil
 		}
 		if rule.Rule, err = rule.With(merged); err != nil {
 			return api.Change{}, api.Invalidf("%v", err)
 		}
 	}
 	rules := append(without(s.rules, key), heldRule{rule, fromLive})
-	return e.edit(ctx, "add", rules, func(f *config.File) (*config.File, error) { return f.Add(rule) })
+	if rule.Options().Expires.IsZero() {
+		// A flag's rule stays behind its copy, which a reload may take away.
+		for _, r := range s.rules {
+			if r.source == fromFlag && r.Key() == key {
+				rules = append(rules, r)
+			}
+		}
+	}
+	return e.edit(ctx, "add", key, rules, func(f *config.File) (*config.File, error) { return f.Add(rule) })
+}
+
+// layOver returns a rule's options with those given in their place. A deny rule
+// is never shortened: to approve "deny for a minute" must not lift one that was for good.
+func layOver(have config.Rule, given egress.Options) egress.Options {
+	o := have.Options()
+	o.Private, o.Rate = o.Private || given.Private, cmp.Or(given.Rate, o.Rate)
+	switch {
+	case have.Action() != egress.Deny:
+		o.Expires = cmp.Or(given.Expires, o.Expires)
+	case given.Expires.IsZero(), !o.Expires.IsZero() && given.Expires.After(o.Expires):
+		o.Expires = given.Expires
+	}
+	return o
 }
 
 // Remove takes a rule out of force and out of the file.
@@ -78,7 +102,7 @@ func (e *Egress) Remove(ctx context.Context, ruleOrID, client string) (api.Chang
 	if slices.ContainsFunc(s.rules, func(r heldRule) bool { return r.source == fromFile && r.Key() == key }) {
 		save = func(f *config.File) (*config.File, error) { return f.Remove(rule) }
 	}
-	return e.edit(ctx, "remove", without(s.rules, key), save)
+	return e.edit(ctx, "remove", key, without(s.rules, key), save)
 }
 
 func without(rules []heldRule, key string) []heldRule {
@@ -124,9 +148,9 @@ func (e *Egress) find(s *snapshot, ruleOrID, client string) (config.Rule, error)
 	return config.Rule{}, &api.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("the policy has no rule %q; `outlatch egress list` shows its rules and their ids", ruleOrID)}
 }
 
-// edit puts rules in force and then, if save is given, makes the same edit in the file.
+// edit puts rules in force and then, if save is given, makes the same edit of the rule key in the file.
 // A running gateway keeps an edit that it cannot save: closing a hole must not depend on a disk.
-func (e *Egress) edit(ctx context.Context, kind string, rules []heldRule, save func(*config.File) (*config.File, error)) (api.Change, error) {
+func (e *Egress) edit(ctx context.Context, kind, key string, rules []heldRule, save func(*config.File) (*config.File, error)) (api.Change, error) {
 	d := e.current.Load().desired
 	d.rules = rules
 	change, err := e.apply(ctx, kind, d)
@@ -139,7 +163,7 @@ func (e *Egress) edit(ctx context.Context, kind string, rules []heldRule, save f
 	case save == nil:
 		change.Warnings = append(change.Warnings, "the rule was not in the config file; if a flag or variable gave it, the next run has it again")
 	default:
-		if err := e.save(&change, save); err != nil && e.running.Load() == nil {
+		if err := e.save(&change, key, save); err != nil && e.running.Load() == nil {
 			return api.Change{}, err
 		} else if err != nil {
 			change.Warnings = append(change.Warnings, fmt.Sprintf("not saved, so this lasts for this run only: %v", err))
@@ -149,7 +173,7 @@ func (e *Egress) edit(ctx context.Context, kind string, rules []heldRule, save f
 	return change, nil
 }
 
-func (e *Egress) save(change *api.Change, edit func(*config.File) (*config.File, error)) error {
+func (e *Egress) save(change *api.Change, key string, edit func(*config.File) (*config.File, error)) error {
 	before, after, err := e.in.Source.Edit(edit)
 	if err != nil {
 		return err
@@ -161,20 +185,16 @@ func (e *Egress) save(change *api.Change, edit func(*config.File) (*config.File,
 	} else {
 		change.Warnings = append(change.Warnings, fmt.Sprintf("%s has other changes, which are not in force; `outlatch egress reload` applies them", after.Path))
 	}
-	if change.Kind == "add" { // Add puts its rule last
-		s.rules, s.inForce = relabelLast(s.rules), relabelLast(s.inForce)
-		for i := range change.Added {
-			change.Added[i].Source = fromFile
+	isSaved := func(r heldRule) bool { return r.source == fromLive && r.Key() == key }
+	s.rules, s.inForce = slices.Clone(s.rules), slices.Clone(s.inForce)
+	for _, rules := range [][]heldRule{s.rules, s.inForce} {
+		if i := slices.IndexFunc(rules, isSaved); i >= 0 {
+			rules[i].source = fromFile
 		}
+	}
+	for i := range change.Added {
+		change.Added[i].Source = fromFile
 	}
 	e.current.Store(&s)
 	return nil
-}
-
-func relabelLast(rules []heldRule) []heldRule {
-	rules = slices.Clone(rules)
-	if n := len(rules); n > 0 && rules[n-1].source == fromLive {
-		rules[n-1].source = fromFile
-	}
-	return rules
 }

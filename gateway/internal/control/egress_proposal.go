@@ -81,7 +81,7 @@ func (e *Egress) Propose(_ context.Context, n api.NewRule) (api.Proposal, error)
 	if e.running.Load() == nil {
 		return api.Proposal{}, errNotRunning
 	}
-	if len(n.Rule)+len(n.Reason) > maxProposalLength {
+	if len(n.Rule)+len(n.Reason)+len(n.Expires) > maxProposalLength {
 		return api.Proposal{}, api.Invalidf("a proposal's rule and reason hold at most %d bytes; shorten the reason", maxProposalLength)
 	}
 	rule, err := e.parse(n)
@@ -89,7 +89,7 @@ func (e *Egress) Propose(_ context.Context, n api.NewRule) (api.Proposal, error)
 		return api.Proposal{}, err
 	}
 	// The operator approves the canonical text, so a look-alike name shows as xn--.
-	n.Rule, n.Action, n.Client = rule.String(), string(rule.Action()), rule.Client
+	n.Rule, n.Action, n.Client, n.Rate = rule.String(), string(rule.Action()), rule.Client, rule.Options().Rate.String()
 	return e.proposals.add(n)
 }
 

@@ -69,27 +69,40 @@ func needRestart(old, next config.Document) []string {
 	return tables
 }
 
-// reloadIfChanged reloads once for each new content, and returns the content seen.
-func (e *Egress) reloadIfChanged(ctx context.Context, seen []byte) []byte {
+// A watch follows the config file from one look to the next.
+type watch struct {
+	last, settled []byte
+	failed        bool
+}
+
+// look reloads once for each new content. It waits to see that content twice:
+// a file that is being rewritten is valid while empty or cut short, and has lost its deny rules.
+func (w *watch) look(ctx context.Context, e *Egress) {
 	content, err := config.Read(e.in.Source.Path)
-	if err != nil || bytes.Equal(content, seen) {
-		return seen
+	if err != nil {
+		return
 	}
-	if !bytes.Equal(content, e.current.Load().file.Content) {
-		e.ReloadAndLog(ctx)
+	steady := bytes.Equal(content, w.last)
+	if w.last = content; !steady || bytes.Equal(content, w.settled) {
+		return
 	}
-	return content
+	w.settled = content
+	// Our own edits are in force already. Undoing a bad edit is a reload, so that monitoring hears of it.
+	if w.failed || !bytes.Equal(content, e.current.Load().file.Content) {
+		w.failed = !e.ReloadAndLog(ctx)
+	}
 }
 
 // ReloadAndLog is Reload for when no caller waits for the outcome.
-func (e *Egress) ReloadAndLog(ctx context.Context) {
+func (e *Egress) ReloadAndLog(ctx context.Context) (ok bool) {
 	change, err := e.Reload(ctx)
 	if err != nil {
 		e.in.Logger.Error("reload failed: " + err.Error())
-		return
+		return false
 	}
 	e.in.Logger.Info("policy reloaded", "added", len(change.Added), "removed", len(change.Removed))
 	for _, warning := range change.Warnings {
 		e.in.Logger.Warn(warning)
 	}
+	return true
 }

@@ -3,7 +3,6 @@ package control
 import (
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"time"
 
@@ -43,8 +42,6 @@ func (r heldRule) expired(now time.Time) bool {
 	expires := r.Options().Expires
 	return !expires.IsZero() && !now.Before(expires)
 }
-
-func hasOptions(r *egress.Rule) bool { return !reflect.ValueOf(r.Options()).IsZero() }
 
 // desired is what the operator has asked for. Its parts are never changed in place.
 type desired struct {
@@ -124,7 +121,7 @@ func (s *snapshot) sortRules(now time.Time) {
 		if i, ok := seen[key]; !ok {
 			seen[key] = len(s.inForce)
 			s.inForce = append(s.inForce, r)
-		} else if !hasOptions(s.inForce[i].Rule.Rule) && hasOptions(r.Rule.Rule) {
+		} else if !s.inForce[i].HasOptions() && r.HasOptions() {
 			s.inForce[i] = r
 		}
 	}
