@@ -57,6 +57,11 @@ func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
 			l.Guards = append(l.Guards, guard)
 		}
 	}
+	protect := func(path string, action pid1.Action) {
+		_, passed := follow(path)
+		l.Pinned = append(l.Pinned, passed...)
+		guard(pid1.Guard{Path: path, Action: action})
+	}
 	add := func(name string, mode fs.FileMode, data []byte) {
 		l.Files = append(l.Files, pid1.File{Name: name, Mode: mode, Data: data, UID: s.user.uid, GID: s.user.gid})
 	}
@@ -65,10 +70,10 @@ func (s *Sandbox) layout(g Gateway, env []string) (pid1.Layout, error) {
 		if within(s.workspace, realPath(path)) {
 			return l, fmt.Errorf("the command would start inside %s, which is hidden from it; start elsewhere, or move that folder", path)
 		}
-		guard(pid1.Guard{Path: path, Action: pid1.Hide, Pinned: true})
+		protect(path, pid1.Hide)
 	}
 	for _, path := range g.ReadOnly {
-		guard(pid1.Guard{Path: path, Action: pid1.ReadOnly, Pinned: true})
+		protect(path, pid1.ReadOnly)
 	}
 	for _, path := range s.exits(env) {
 		// One that does not exist yet could be the command's own to make.
@@ -143,21 +148,31 @@ func resolvConf(host string, nameserver netip.Addr) []byte {
 
 // realPath resolves the symbolic links in as much of path as exists.
 func realPath(path string) string {
+	real, _ := follow(path)
+	return real
+}
+
+// follow returns the real path, and every folder, link and file on the way there.
+func follow(path string) (real string, passed []string) {
+	const mostLinks = 40 // as in the kernel
 	path, _ = filepath.Abs(path)
-	for range 40 {
-		if real, err := filepath.EvalSymlinks(path); err == nil {
-			return real
+	real = "/"
+	for links, rest := 0, strings.Split(path, "/"); len(rest) > 0; {
+		next := filepath.Join(real, rest[0])
+		if rest = rest[1:]; next != "/" {
+			passed = append(passed, next)
 		}
-		dir := realPath(filepath.Dir(path))
-		target, err := os.Readlink(path)
-		if err != nil {
-			return filepath.Join(dir, filepath.Base(path))
+		target, err := os.Readlink(next)
+		if err != nil || links == mostLinks {
+			real = next
+			continue
 		}
-		if path = target; !filepath.IsAbs(target) {
-			path = filepath.Join(dir, target)
+		if filepath.IsAbs(target) {
+			real = "/"
 		}
+		links, rest = links+1, append(strings.Split(target, "/"), rest...)
 	}
-	return path
+	return real, passed
 }
 
 func within(path, dir string) bool {

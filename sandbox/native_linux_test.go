@@ -144,6 +144,36 @@ func TestGuardsHoldAgainstRoot(t *testing.T) {
 	}
 }
 
+func TestLinksToAGuardedPathCannotBeReplaced(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir+"/shared/v1/policy.toml", "POLICY")
+	write(t, dir+"/project/README", "")
+	for link, target := range map[string]string{"project/outlatch.toml": "../shared/current/policy.toml", "shared/current": "v1", "project/token": "absent"} {
+		if err := os.Symlink(target, filepath.Join(dir, link)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s := prepared(t, Spec{Workspace: dir}, Gateway{Hidden: []string{dir + "/project/token"}, ReadOnly: []string{dir + "/project/outlatch.toml"}})
+	for _, script := range []string{"rm project/outlatch.toml", "ln -sfn . shared/current", "rm project/token", "mv project elsewhere"} {
+		if out, ok := sh(t, s, script); ok {
+			t.Errorf("%s succeeded: %s", script, out)
+		}
+	}
+	if out, ok := sh(t, s, "test -L project/outlatch.toml && grep POLICY project/outlatch.toml"); !ok {
+		t.Errorf("the link no longer works: %s", out)
+	}
+}
+
+func TestALoopOfLinksInTheHomeFolderDoesNotStopTheStart(t *testing.T) {
+	home := t.TempDir()
+	if err := os.Symlink(".pki/deeper", home+"/.pki"); err != nil {
+		t.Fatal(err)
+	}
+	if out, ok := sh(t, prepared(t, Spec{}, Gateway{Environ: []string{"HOME=" + home}}), "true"); !ok {
+		t.Error(out)
+	}
+}
+
 func TestGuardsComeBackWhenTheHostReplacesAFile(t *testing.T) {
 	dir := t.TempDir()
 	policy, secret := write(t, dir+"/outlatch.toml", "old"), write(t, dir+"/token", "old")

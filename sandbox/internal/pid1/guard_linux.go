@@ -23,9 +23,6 @@ type Guard struct {
 	Action Action
 	// With is the file or folder to Replace it with, as a name in [Dir].
 	With string
-	// Pinned keeps the folders above the path from being renamed, after which
-	// something else could be put at the path for the host to find.
-	Pinned bool
 }
 
 // An Action is what a [Guard] does.
@@ -130,29 +127,36 @@ func makeReadOnly(path string) error {
 	return mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|kept, "")
 }
 
-// pinParents uses the kernel's refusal to rename a folder that is a mount point
+// pin uses the kernel's refusal to rename or remove what is a mount point
 // anywhere in the namespace. The mounts are made in a second view of the file
 // system, which is then covered: made in place, they would also stop renames
 // and hard links between those folders.
-func pinParents(guards []Guard) error {
-	var parents []string
-	for _, g := range guards {
-		for dir := filepath.Dir(g.Path); g.Pinned && dir != "/"; dir = filepath.Dir(dir) {
-			parents = append(parents, dir)
-		}
-	}
-	if len(parents) == 0 {
+func pin(paths []string) error {
+	if len(paths) == 0 {
 		return nil
 	}
 	if err := bind("/", scratch); err != nil {
 		return err
 	}
-	slices.Sort(parents)
-	for _, dir := range slices.Backward(slices.Compact(parents)) {
-		err := mountEmpty(scratch + dir)
+	// What a folder holds comes before the folder is covered.
+	for _, path := range slices.Backward(slices.Compact(slices.Sorted(slices.Values(paths)))) {
+		err := mountOnEntry(scratch + path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
 			return err
 		}
 	}
 	return mountEmpty(scratch)
+}
+
+// mountOnEntry covers path itself, even if that is a symbolic link.
+func mountOnEntry(path string) error {
+	entry, err := os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer entry.Close()
+	if info, err := entry.Stat(); err == nil && info.IsDir() {
+		return mountEmpty(path)
+	}
+	return bind(blank, fmt.Sprint("/proc/self/fd/", entry.Fd()))
 }

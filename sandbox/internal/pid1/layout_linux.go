@@ -25,6 +25,9 @@ type Layout struct {
 	// get. It gets no socket there either, and nothing that is made later.
 	Withheld []string
 	Guards   []Guard
+	// Pinned cannot be renamed or removed, after which something else could be
+	// put in their place for the host to find. They may themselves be links.
+	Pinned []string
 }
 
 // A File is a file or a folder that belongs to the user UID.
@@ -53,7 +56,7 @@ func (l *Layout) apply() error {
 	if err := l.writeFiles(); err != nil {
 		return err
 	}
-	if err := pinParents(l.Guards); err != nil {
+	if err := pin(l.Pinned); err != nil {
 		return err
 	}
 	showOwnLinks()
