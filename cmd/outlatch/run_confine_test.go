@@ -135,6 +135,14 @@ func TestRunAsWhoeverCalledSudo(t *testing.T) {
 	user.Must("outlatch", "exec", "--name", "mine", "--", "true")
 	user.Must("outlatch", "stop", "mine")
 	sudo.Must("outlatch", "stop", "roots")
+
+	// After su or doas, root may still have the user's folders, and runs as itself.
+	su := l.Host.WithEnv("XDG_STATE_HOME=" + user.Home + "/.local/state")
+	su.Must("outlatch", "run", "--detach", "--name", "su")
+	if r := user.Run("outlatch", "exec", "--name", "su", "--", "id"); r.Code != 125 {
+		t.Error(r)
+	}
+	su.Must("outlatch", "stop", "su")
 }
 
 func TestRunUnderSudoLetsNmapScanRaw(t *testing.T) {

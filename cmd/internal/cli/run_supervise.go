@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -75,9 +76,12 @@ func claimName(r running.Registry, o *runOptions) (*running.Claim, error) {
 		Data: o.gateway.DataDir, Command: append([]string{}, o.args...), Detached: o.detach,
 	}
 	// Whoever called sudo may command, without it, only a sandbox that runs as them.
-	shared := o.spec.User == "" && len(o.spec.Capabilities) == 0 && !o.inContainer()
+	guest := 0
+	if os.Geteuid() == 0 && o.spec.User == "" && len(o.spec.Capabilities) == 0 && !o.inContainer() {
+		guest, _ = strconv.Atoi(os.Getenv("SUDO_UID"))
+	}
 	if e.Name != "" {
-		claim, err := r.Claim(e, shared)
+		claim, err := r.Claim(e, guest)
 		if errors.Is(err, running.ErrTaken) {
 			err = fmt.Errorf("sandbox %[1]s is running already; use it with `outlatch exec --name %[1]s`, or end it with `outlatch stop %[1]s`", e.Name)
 		}
@@ -89,7 +93,7 @@ func claimName(r running.Registry, o *runOptions) (*running.Claim, error) {
 	}
 	e.Name = base
 	for n := 2; ; n++ {
-		if claim, err := r.Claim(e, shared); !errors.Is(err, running.ErrTaken) {
+		if claim, err := r.Claim(e, guest); !errors.Is(err, running.ErrTaken) {
 			return claim, err
 		}
 		e.Name = fmt.Sprint(base, "-", n)

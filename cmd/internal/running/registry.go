@@ -159,9 +159,9 @@ type Claim struct {
 	listener net.Listener
 }
 
-// Claim enters a sandbox as starting. With shared, the registry's owner may
-// command it even if that is not the caller.
-func (r Registry) Claim(e Entry, shared bool) (*Claim, error) {
+// Claim enters a sandbox as starting. Only the caller may command it, or if
+// guest is not zero, the user with that ID, whom only root can name.
+func (r Registry) Claim(e Entry, guest int) (*Claim, error) {
 	if err := CheckName(e.Name); err != nil {
 		return nil, err
 	}
@@ -179,8 +179,8 @@ func (r Registry) Claim(e Entry, shared bool) (*Claim, error) {
 		if c.listener, err = listen(socket); err != nil {
 			return err
 		}
-		if shared {
-			Adopt(socket)
+		if guest != 0 {
+			_ = os.Lchown(socket, guest, -1) // failing that, they need sudo
 		}
 		return c.save()
 	})

@@ -37,7 +37,7 @@ func TestANameHasOneHolder(t *testing.T) {
 	for range 8 {
 		wg.Go(func() {
 			for range 25 {
-				claim, err := r.Claim(Entry{Name: "box"}, false)
+				claim, err := r.Claim(Entry{Name: "box"}, 0)
 				if errors.Is(err, ErrTaken) {
 					continue
 				} else if err != nil {
@@ -64,7 +64,7 @@ func TestANameHasOneHolder(t *testing.T) {
 func TestOnlyAContainerIsListedAfterACrash(t *testing.T) {
 	r := newRegistry(t)
 	for _, e := range []Entry{{Name: "native"}, {Name: "container", Image: "scanner"}} {
-		claim, err := r.Claim(e, false)
+		claim, err := r.Claim(e, 0)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -90,7 +90,7 @@ func (f runnerFunc) Run(ctx context.Context, cmd sandbox.Command) (int, error) {
 
 func serve(t *testing.T, runner runnerFunc) Remote {
 	r := newRegistry(t)
-	claim, err := r.Claim(Entry{Name: "box"}, false)
+	claim, err := r.Claim(Entry{Name: "box"}, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
