@@ -88,7 +88,7 @@ func (q *Queue) take(ctx context.Context, a nfqueue.Attribute) {
 		verdict, ok := q.decide(ctx, f, length)
 		q.end(f)
 		if ok {
-			_ = q.queue.SetVerdictWithOption(*a.PacketID, nfqueue.NfAccept, nfqueue.WithMark(verdict.Mark(*a.Mark)))
+			_ = q.queue.SetVerdictWithOption(*a.PacketID, nfqueue.NfRepeat, nfqueue.WithMark(verdict.Mark(*a.Mark)))
 		} else {
 			_ = q.queue.SetVerdict(*a.PacketID, nfqueue.NfDrop)
 		}

@@ -2,6 +2,7 @@ package nft
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -38,7 +39,7 @@ func (l *Latch) writeAccounts(b *batch) {
 				&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: firstField + 2*words},
 				&expr.Dynset{SrcRegKey: firstField, SetName: set.Name, SetID: set.ID, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: step{&expr.Counter{}}})
 		}
-		sent.rule(count(f.src, f.dst))
+		sent.rule(count(f.src, f.dst), accept)
 		received.rule(count(f.dst, f.src))
 	}
 	sent.rule(accept)
@@ -47,15 +48,19 @@ func (l *Latch) writeAccounts(b *batch) {
 	received.rule(tcpFlags(tcpSYN|tcpACK, tcpSYN|tcpACK), l.log(LogAnswered))
 	received.rule(protocol(packet.UDP), l.log(LogAnswered))
 
-	var replies chain
+	// A routed workload's forwarded replies are counted as they are let through; these are the host's own.
+	hook := nftables.ChainHookInput
 	if l.routed() {
-		replies = b.filter("replies", nftables.ChainHookPostrouting, 110)
-	} else {
-		replies = b.filter("replies", nftables.ChainHookInput, 110)
+		hook = nftables.ChainHookOutput
 	}
+	replies := b.filter("replies", hook, 110)
 	replies.rule(l.outOfBand(), isReply, goTo("received"))
-	// A cut TCP flow's replies still arrive: the workload's acknowledgement is what gets it reset.
-	replies.rule(l.is(KindCut), isReply, not(protocol(packet.TCP)), drop)
+	replies.rule(l.cutReply(), drop)
+}
+
+// cutReply leaves TCP out: it is the workload's acknowledgement of a reply that gets it reset.
+func (l *Latch) cutReply() step {
+	return slices.Concat(l.is(KindCut), isReply, not(protocol(packet.TCP)))
 }
 
 // Logged returns how many packets the latch has logged.

@@ -79,20 +79,20 @@ const (
 	priorityAdmit
 	priorityJudge
 	priorityAct
-	prioritySettle
 
 	priorityRedirect = -110 // ahead of Docker's
 )
 
 // entry adds a chain that sees only what the workload sends.
 func (b *batch) entry(l *Layout, name string, kind nftables.ChainType, priority nftables.ChainPriority) chain {
+	hook := nftables.ChainHookOutput
 	if l.routed() {
-		c := b.hook(name, kind, nftables.ChainHookPrerouting, priority)
-		c.rule(not(arrivesOn(l.Link)), accept)
-		return c
+		hook = nftables.ChainHookPrerouting
 	}
-	c := b.hook(name, kind, nftables.ChainHookOutput, priority)
-	if l.Sidecar {
+	c := b.hook(name, kind, hook, priority)
+	if l.routed() {
+		c.rule(not(arrivesOn(l.Link)), accept)
+	} else if l.Sidecar {
 		c.rule(user(l.UID), accept)
 	}
 	return c

@@ -195,6 +195,7 @@ var (
 	prohibit = rejectICMP(unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED)
 
 	latched    = marked(latchedBit, latchedBit)
+	onward     = marked(latchedBit|onwardBits, latchedBit|onwardBits)
 	fromSocket = marked(socketBit, socketBit)
 	// hasOwner fails for what the kernel itself sends, which belongs to no process's socket.
 	hasOwner = compare(meta(expr.MetaKeySKUID), expr.CmpOpNeq, host32(^uint32(0))...)
@@ -204,6 +205,7 @@ var (
 	related     = anyBit(ct(expr.CtKeySTATE), expr.CtStateBitRELATED)
 	flowless    = anyBit(ct(expr.CtKeySTATE), expr.CtStateBitINVALID|expr.CtStateBitUNTRACKED)
 	translated  = anyBit(ct(expr.CtKeySTATUS), ctStatusDNAT)
+	isOriginal  = equal(ct(expr.CtKeyDIRECTION), 0)
 	isReply     = slices.Concat(established, equal(ct(expr.CtKeyDIRECTION), 1))
 
 	toLocal   = equal(&expr.Fib{Register: register, FlagDADDR: true, ResultADDRTYPE: true}, host32(unix.RTN_LOCAL)...)

@@ -104,7 +104,9 @@ func (c *Conn) SetSwitches(switches []forwarding.Switch) error {
 			return
 		}
 		b.replace(inet(transitTable))
-		writeTransit(b.filter(transitChain, nftables.ChainHookForward, 0), switches)
+		c := b.filter(transitChain, nftables.ChainHookForward, 0)
+		c.rule(latched, accept)
+		writeTransit(c, switches)
 	})
 }
 
@@ -126,7 +128,7 @@ func writeTransit(c chain, switches []forwarding.Switch) {
 		if s.Interface != 0 {
 			match = append(match, equal(meta(expr.MetaKeyIIF), host32(uint32(s.Interface))...)...)
 		}
-		c.commented(s.String(), match, not(latched), drop)
+		c.commented(s.String(), match, drop)
 	}
 }
 

@@ -150,37 +150,44 @@ func (l *Latch) writeAdmit(b *batch) {
 	if l.Sidecar {
 		local.rule(toPort(packet.UDP, 53), goBack)
 		local.rule(toPort(packet.TCP, 53), goBack)
-		local.rule(toAddr(dockerResolver), l.log(LogDenied), goTo("refuse"))
+		local.rule(toAddr(dockerResolver), l.log(LogDenied), prohibit)
 		for _, listener := range l.Hidden {
 			local.rule(toListener(listener), l.log(LogDenied), reset)
 		}
 	}
 	local.rule(accept)
 
-	admit := b.entry(&l.Layout, "admit", nftables.ChainTypeFilter, priorityAdmit)
-	admit.rule(setMark(markMask, latchedBit|uint32(passed)))
+	known := b.chain("known")
 	for _, match := range neighbourly() {
 		if l.routed() {
-			admit.rule(match, flowless, accept)
+			known.rule(match, flowless, accept)
 		} else {
 			housekeeping.rule(match, accept)
 		}
 	}
+	if l.routed() {
+		known.rule(offLink, goBack)
+	}
+	known.rule(isReply, accept)
+	known.rule(jump("housekeeping"))
+	known.rule(related, goTo("stray"))
+	known.rule(l.is(KindProxied), translated, accept)
+	known.rule(l.is(KindProbe), jump("bare"))
+	known.rule(l.is(KindProbe), goTo("sent"))
+	known.rule(l.is(KindCut), tcpFlags(tcpRST, tcpRST), accept)
+
+	// Each rule here costs every packet of a scan, so the rare cases are in other chains.
+	admit := b.entry(&l.Layout, "admit", nftables.ChainTypeFilter, priorityAdmit)
+	admit.rule(setMark(markMask, latchedBit|uint32(passed)))
+	admit.rule(l.is(KindDirect), isOriginal, goTo("sent"))
+	admit.rule(not(fresh), jump("known"))
+	admit.rule(fresh, not(flowMarked(KindMask, 0)), jump("known"))
 	if l.DHCP {
-		admit.rule(ipv4.is(), toPort(packet.UDP, 67), toAddr(netip.AddrFrom4([4]byte{255, 255, 255, 255})), accept)
-		admit.rule(ipv4.is(), toPort(packet.UDP, 67), toLocal, accept)
+		admit.rule(toPort(packet.UDP, 67), toAddr(netip.AddrFrom4([4]byte{255, 255, 255, 255})), accept)
+		admit.rule(toPort(packet.UDP, 67), ipv4.is(), toLocal, accept)
 	}
 	if l.routed() {
 		admit.rule(offLink, l.log(LogSpoofed), drop)
-	}
-	admit.rule(isReply, accept)
-	admit.rule(jump("housekeeping"))
-	admit.rule(related, goTo("stray"))
-	admit.rule(l.is(KindProxied), translated, accept)
-	admit.rule(l.is(KindProbe), jump("bare"))
-	admit.rule(l.outOfBand(), goTo("sent"))
-	admit.rule(l.is(KindCut), tcpFlags(tcpRST, tcpRST), accept)
-	if l.routed() {
 		for _, listener := range l.Exposed {
 			admit.rule(toListener(listener), toLocal, accept)
 		}
@@ -189,17 +196,6 @@ func (l *Latch) writeAdmit(b *batch) {
 	}
 	admit.rule(flowless, goTo("stray"))
 	admit.rule(judge(unjudged))
-
-	// A socket's SYN has options that a scanner's lacks, and more hops left than a traceroute's.
-	const fewHops = 32
-	admit.rule(not(tcpFlags(tcpSYN|tcpACK, tcpSYN)), accept)
-	for _, f := range families {
-		hops := &expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: f.hops, Len: 1}
-		admit.rule(f.is(), compare(hops, expr.CmpOpLt, fewHops), accept)
-	}
-	for _, option := range []byte{sackPermitted, windowScale, timestamps} {
-		admit.rule(protocol(packet.TCP), tcpOption(option), setMark(socketBit, socketBit), accept)
-	}
 }
 
 func (l *Latch) writeAct(b *batch) {
@@ -213,35 +209,30 @@ func (l *Latch) writeAct(b *batch) {
 		hold.rule(protocol(packet.TCP), key, step{&expr.Lookup{SourceRegister: firstField, SetName: open.Name, SetID: open.ID}}, accept)
 		opened.rule(protocol(packet.TCP), key, step{&expr.Dynset{SrcRegKey: firstField, SetName: open.Name, SetID: open.ID, Operation: unix.NFT_DYNSET_OP_ADD}})
 	}
-	opened.rule(judge(Proxy))
+	opened.rule(judge(Proxy), accept)
 
 	act := b.entry(&l.Layout, "act", nftables.ChainTypeFilter, priorityAct)
 	act.rule(judged(passed), accept)
 	act.rule(assign(expr.MetaKeyPRIORITY, 0))
 	if l.Relay != 0 {
-		act.rule(judged(direct), tcpFlags(tcpSYN|tcpACK, tcpSYN), judge(Proxy), goTo("hold"))
+		act.rule(judged(direct), tcpFlags(tcpSYN|tcpACK, tcpSYN), judge(Proxy), l.tag(KindProxied), goTo("hold"))
 		act.rule(judged(direct), not(protocol(packet.UDP)), judge(Deny))
 		act.rule(judged(probe), judge(Deny))
 	}
 	act.rule(judged(direct), l.tag(KindDirect), l.log(LogPassed), goTo("sent"))
 	act.rule(judged(probe), jump("bare"))
 	act.rule(judged(probe), l.tag(KindProbe), l.log(LogPassed), goTo("sent"))
-	act.rule(judged(intercept), fromSocket, judge(Proxy), goTo("hold"))
-	act.rule(judged(lookup), accept)
+	act.rule(judged(intercept), fromSocket, judge(Proxy), l.tag(KindProxied), goTo("hold"))
+	act.rule(judged(lookup), l.tag(KindProxied), accept)
+	// A held packet enters this chain again, with the verdict that user space gave it.
+	act.rule(judged(Open), goTo("opened"))
+	act.rule(judged(Proxy), accept)
+	act.rule(judged(Refuse), reset)
+	act.rule(judged(Unreachable), rejectICMP(unix.NFT_REJECT_ICMPX_HOST_UNREACH))
 	// These two are dropped in silence, so that a retransmission can succeed.
 	act.rule(judged(limited), l.log(LogLimited), drop)
 	act.rule(judged(unjudged), l.log(LogUnjudged), drop)
 	act.rule(l.log(LogDenied), goTo("refuse"))
-
-	// A held packet resumes at the next chain, with the verdict that user space gave it.
-	settle := b.entry(&l.Layout, "settle", nftables.ChainTypeFilter, prioritySettle)
-	settle.rule(judged(passed), accept)
-	settle.rule(judged(Open), jump("opened"))
-	settle.rule(judged(Proxy), l.tag(KindProxied), accept)
-	settle.rule(judged(lookup), l.tag(KindProxied), accept)
-	settle.rule(judged(Refuse), reset)
-	settle.rule(judged(Unreachable), rejectICMP(unix.NFT_REJECT_ICMPX_HOST_UNREACH))
-	settle.rule(judged(Deny), l.log(LogDenied), goTo("refuse"))
 }
 
 // startHolding tries nftables' own queue, then that of iptables. Neither lets a packet bypass it.
@@ -260,31 +251,39 @@ func (l *Latch) startHolding() error {
 
 func (l *Latch) writeNAT(b *batch) {
 	nat := b.entry(&l.Layout, "divert", nftables.ChainTypeNAT, priorityRedirect)
-	nat.rule(judged(Proxy), redirect(packet.TCP, l.Proxy))
-	nat.rule(judged(lookup), redirect(packet.TCP, l.DNSStreams))
-	nat.rule(judged(lookup), redirect(packet.UDP, l.DNSPackets))
 	if l.Relay != 0 {
 		nat.rule(judged(direct), redirect(packet.UDP, l.Relay))
 	}
+	nat.rule(onward, accept)
+	nat.rule(judged(Proxy), redirect(packet.TCP, l.Proxy))
+	nat.rule(judged(lookup), redirect(packet.TCP, l.DNSStreams))
+	nat.rule(judged(lookup), redirect(packet.UDP, l.DNSPackets))
 }
 
 func (l *Latch) writeRouting(b *batch) {
 	b.hook("disguise", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 95).rule(l.outOfBand(), latched, step{&expr.Masq{}})
 
+	welcome := setMark(markMask, latchedBit|uint32(passed))
 	outward := b.chain("outward")
-	for _, match := range []step{l.outOfBand(), isReply, related, l.is(KindCut)} {
+	for _, match := range []step{isReply, related, l.is(KindCut)} {
 		outward.rule(match, accept)
 	}
 	outward.rule(drop)
 	inward := b.chain("inward")
+	inward.rule(l.cutReply(), drop)
 	for _, match := range []step{established, related, translated} {
-		inward.rule(match, setMark(latchedBit, latchedBit), accept)
+		inward.rule(match, welcome, accept)
 	}
 	inward.rule(drop)
+	b.chain(transitChain)
 	forward := b.filter("forwarding", nftables.ChainHookForward, -10)
+	forward.rule(onward, l.outOfBand(), accept)
+	forward.rule(l.outOfBand(), isReply, welcome, goTo("received"))
 	forward.rule(arrivesOn(l.Link), goTo("outward"))
 	forward.rule(leavesOn(l.Link), goTo("inward"))
-	b.filter(transitChain, nftables.ChainHookForward, 0)
+	// Other gateways' chains have this priority too, and must have marked their packets first.
+	late := b.filter("others", nftables.ChainHookForward, 0)
+	late.rule(not(latched), goTo(transitChain))
 
 	// A rule for a range does not open this host's services by way of a broadcast.
 	input := b.filter("delivery", nftables.ChainHookInput, -10)

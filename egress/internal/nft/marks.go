@@ -8,11 +8,8 @@ type Verdict uint32
 
 const (
 	unjudged Verdict = iota << 24
-	passed           // needs no judging: part of a known flow, or local
 
-	// The policy table gives these.
-	direct
-	probe
+	// The policy table gives these, and direct and probe.
 	intercept
 	lookup
 	limited
@@ -29,8 +26,16 @@ const (
 	Unreachable
 )
 
+// The verdicts that send a packet on its way share bits, so that one test finds them all.
+const (
+	passed Verdict = onwardBits | iota<<24 // needs no judging: part of a known flow, or local
+	direct
+	probe
+)
+
 const (
 	verdictMask = 0x0f000000
+	onwardBits  = 0x0c000000
 	latchedBit  = 0x10000000 // a living gateway has seen the packet
 	socketBit   = 0x20000000 // a SYN that looks like a kernel socket's; a hint, never a permission
 	markMask    = verdictMask | latchedBit | socketBit

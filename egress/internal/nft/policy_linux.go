@@ -116,24 +116,28 @@ func (p *Policy) Remove() error {
 
 func (p *Policy) write(b *batch, plan *Plan, held *contents) {
 	l := p.layout
-	b.chain("deny").rule(judge(Deny), accept)
+	writeSniff(b)
+	b.chain("deny").rule(judge(Deny), goTo("sniff"))
 	b.chain("dns").rule(judge(lookup), accept)
-	b.chain("intercept").rule(judge(intercept), accept)
+	b.chain("intercept").rule(judge(intercept), goTo("sniff"))
 	held.addPorts(b)
 	for i, z := range plan.Zones {
 		held.addZone(b, z, i)
 	}
 	p.writeClosed(b)
 
-	c := b.entry(l, "judge", nftables.ChainTypeFilter, priorityJudge)
-	c.rule(not(latched), goTo("closed"))
-	c.rule(not(judged(unjudged)), accept)
+	resolvers := b.chain("resolvers")
 	for _, number := range []byte{packet.UDP, packet.TCP} {
-		c.rule(toPort(number, 53), toLocal, goTo("dns"))
+		resolvers.rule(protocol(number), toLocal, goTo("dns"))
 		for _, resolver := range plan.Resolvers {
-			c.rule(toPort(number, 53), toAddr(resolver), goTo("dns"))
+			resolvers.rule(protocol(number), toAddr(resolver), goTo("dns"))
 		}
 	}
+
+	c := b.entry(l, "judge", nftables.ChainTypeFilter, priorityJudge)
+	c.rule(onward, accept)
+	c.rule(not(latched), goTo("closed"))
+	c.rule(equal(transport(2, 2, register), wire16(53)...), jump("resolvers"))
 	type source struct {
 		netip.Prefix
 		zone *Zone
@@ -158,8 +162,10 @@ func (p *Policy) write(b *batch, plan *Plan, held *contents) {
 // writeClosed writes what holds when the latch is gone.
 func (p *Policy) writeClosed(b *batch) {
 	l := p.layout
-	// A workload in this namespace can mark its own packets.
-	b.entry(l, "wipe", nftables.ChainTypeFilter, priorityWipe).rule(setMark(markMask, 0))
+	if !l.routed() {
+		// A workload in this namespace can mark its own packets.
+		b.entry(l, "wipe", nftables.ChainTypeFilter, priorityWipe).rule(setMark(markMask, 0))
+	}
 
 	closed := b.chain("closed")
 	closed.rule(isReply, accept)
@@ -183,21 +189,32 @@ func (p *Policy) writeClosed(b *batch) {
 	}
 
 	// The latch may vanish between a packet's verdict and its redirection.
-	var after chain
+	hook := nftables.ChainHookOutput
 	if l.routed() {
-		after = b.filter("backstop", nftables.ChainHookForward, -5)
-		after.rule(arrivesOn(l.Link), not(latched), drop)
-		after.rule(leavesOn(l.Link), not(latched), drop)
-	} else {
-		after = b.filter("backstop", nftables.ChainHookOutput, 0)
+		hook = nftables.ChainHookForward
 	}
-	for _, v := range []Verdict{passed, direct, probe} {
-		after.rule(judged(v), accept)
-	}
+	after := b.filter("backstop", hook, -5)
+	after.rule(onward, accept)
 	if l.routed() {
 		after.rule(arrivesOn(l.Link), drop)
+		after.rule(leavesOn(l.Link), drop)
 	} else {
 		after.rule(latched, not(toLocal), drop)
+	}
+}
+
+// writeSniff marks a socket's SYN. It has options that a scanner's lacks, and more hops left than a traceroute's.
+func writeSniff(b *batch) {
+	const fewHops = 32
+	sniff := b.chain("sniff")
+	sniff.rule(not(protocol(packet.TCP)), goBack)
+	sniff.rule(not(tcpFlags(tcpSYN|tcpACK, tcpSYN)), goBack)
+	for _, f := range families {
+		hops := &expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: f.hops, Len: 1}
+		sniff.rule(f.is(), compare(hops, expr.CmpOpLt, fewHops), goBack)
+	}
+	for _, option := range []byte{sackPermitted, windowScale, timestamps} {
+		sniff.rule(protocol(packet.TCP), tcpOption(option), setMark(socketBit, socketBit), goBack)
 	}
 }
 

@@ -167,7 +167,8 @@ func (z *loadedZone) action(b *batch, s Span) string {
 	z.chains[name] = true
 	c := b.chain(name)
 	if s.Action == Shared {
-		c.rule(fromSocket, goTo("intercept"))
+		c.rule(jump("sniff"))
+		c.rule(fromSocket, judge(intercept), accept)
 	}
 	for _, limit := range limits {
 		c.rule(jump(limit))
