@@ -15,6 +15,9 @@ func (c *client) judge(layer egress.Layer, f packet.Flow, names []egress.Host) (
 	var host egress.Host
 	var best egress.Decision
 	for _, flow.Host = range append(names, egress.HostOf(flow.Addr)) {
+		if flow.Host.Name() == "" && best.Verdict == egress.Allowed {
+			break // the address alone can add nothing
+		}
 		d := c.Policy.Decide(flow)
 		if layer == egress.Packets && flow.Host.Name() != "" && d.Verdict == egress.Denied && d.Rule != nil {
 			return flow.Host, d
@@ -66,6 +69,9 @@ func (c *client) reads(dst netip.AddrPort, names []egress.Host) bool {
 type hits struct {
 	mu     sync.Mutex
 	byRule map[string]uint64
+	// An id is a hash, and a scan hits one rule over and over.
+	last   *egress.Rule
+	lastID string
 }
 
 func (h *hits) add(r *egress.Rule) {
@@ -77,7 +83,10 @@ func (h *hits) add(r *egress.Rule) {
 	if h.byRule == nil {
 		h.byRule = map[string]uint64{}
 	}
-	h.byRule[r.ID()]++
+	if r != h.last {
+		h.last, h.lastID = r, r.ID()
+	}
+	h.byRule[h.lastID]++
 }
 
 func (h *hits) of(r *egress.Rule) uint64 {

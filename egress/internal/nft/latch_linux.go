@@ -281,9 +281,8 @@ func (l *Latch) writeRouting(b *batch) {
 	forward.rule(l.outOfBand(), isReply, welcome, goTo("received"))
 	forward.rule(arrivesOn(l.Link), goTo("outward"))
 	forward.rule(leavesOn(l.Link), goTo("inward"))
-	// Other gateways' chains have this priority too, and must have marked their packets first.
-	late := b.filter("others", nftables.ChainHookForward, 0)
-	late.rule(not(latched), goTo(transitChain))
+	// What another gateway lets out is marked already, and what answers it is part of a flow.
+	forward.rule(not(latched), anyBit(ct(expr.CtKeySTATE), ^(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)), goTo(transitChain))
 
 	// A rule for a range does not open this host's services by way of a broadcast.
 	input := b.filter("delivery", nftables.ChainHookInput, -10)
