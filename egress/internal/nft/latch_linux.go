@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -140,8 +141,13 @@ func (l *Latch) writeAdmit(b *batch) {
 		// A socket that the gateway has closed has no owner, but may have more to send.
 		housekeeping.rule(established, flowMarked(KindMask, 0), accept)
 	}
+	// An ICMP error is related to any flow that it quotes, the host's own included.
+	ours := related
+	if l.routed() {
+		ours = slices.Concat(related, flowMarked(SlotMask, Tag(l.Slot, 0)), not(l.is(KindCut)))
+	}
 	for _, f := range families {
-		housekeeping.rule(related, protocol(f.icmp), accept)
+		housekeeping.rule(ours, protocol(f.icmp), accept)
 	}
 	if !l.routed() {
 		housekeeping.rule(related, tcpFlags(tcpRST, tcpRST), accept)
@@ -174,6 +180,7 @@ func (l *Latch) writeAdmit(b *batch) {
 	known.rule(l.is(KindProxied), translated, accept)
 	known.rule(l.is(KindProbe), jump("bare"))
 	known.rule(l.is(KindProbe), goTo("sent"))
+	known.rule(l.is(KindCut), tcpFlags(tcpRST, tcpRST), jump("bare"))
 	known.rule(l.is(KindCut), tcpFlags(tcpRST, tcpRST), accept)
 
 	// Each rule here costs every packet of a scan, so the rare cases are in other chains.
@@ -261,7 +268,10 @@ func (l *Latch) writeNAT(b *batch) {
 }
 
 func (l *Latch) writeRouting(b *batch) {
-	b.hook("disguise", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 95).rule(l.outOfBand(), latched, step{&expr.Masq{}})
+	first := b.hook("disguise", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 95)
+	first.rule(l.outOfBand(), latched, step{&expr.Masq{}})
+	// A flow into the workload has no kind, but gets the slot, so that ICMP may answer it.
+	first.rule(leavesOn(l.Link), flowMarked(KindMask, 0), setFlowMark(SlotMask, Tag(l.Slot, 0)))
 
 	welcome := setMark(markMask, latchedBit|uint32(passed))
 	outward := b.chain("outward")
