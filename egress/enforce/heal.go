@@ -142,10 +142,10 @@ func (e *Enforcer) resolveNew(ctx context.Context, s *state) map[string]*watch {
 		return nil
 	}
 
-	dead := slices.DeleteFunc(fresh, func(w *watch) bool { return w.err == nil || !w.allowed })
+	dead := slices.DeleteFunc(fresh, func(w *watch) bool { return w.err == nil })
 	slices.SortFunc(dead, func(a, b *watch) int { return strings.Compare(a.host.Name(), b.host.Name()) })
 	for _, w := range dead[:min(len(dead), mostWarnings)] {
-		e.cfg.Logger.Warn(w.host.Name() + " is unresolved (" + w.cause() + "); its rule allows nothing until it resolves")
+		e.cfg.Logger.Warn(w.host.Name() + " is unresolved (" + w.cause() + "); " + w.consequence())
 	}
 	if len(dead) > mostWarnings {
 		e.cfg.Logger.Warn("more hosts are unresolved; 'outlatch egress list' has them all", "count", len(dead)-mostWarnings)
@@ -161,6 +161,14 @@ func (w *watch) cause() string {
 		return "the resolver did not answer in time"
 	}
 	return strings.TrimPrefix(w.err.Error(), "look up "+w.host.Name()+": ")
+}
+
+// consequence says what it means that the host has no addresses.
+func (w *watch) consequence() string {
+	if w.allowed {
+		return "its rule allows nothing until it resolves"
+	}
+	return "until it resolves, its deny rule cannot keep it out of a permitted range: deny its address too"
 }
 
 func (e *Enforcer) resolve(ctx context.Context, w *watch) {
@@ -207,7 +215,7 @@ func (e *Enforcer) heal(ctx context.Context) {
 			}
 		}
 		e.watches.update(old, &w)
-		if old.err != nil && len(old.addrs) == 0 && w.err == nil && w.allowed {
+		if old.err != nil && len(old.addrs) == 0 && w.err == nil {
 			e.cfg.Logger.Info(w.host.Name() + " resolves now; its rule is in force")
 		}
 	})

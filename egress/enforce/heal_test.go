@@ -243,6 +243,20 @@ func TestDeniedHostInsideATargetRangeIsKeptOut(t *testing.T) {
 	})
 }
 
+func TestDeniedHostThatCannotBeKeptOutOfARangeIsReported(t *testing.T) {
+	onBench(t, Routed, map[string]string{"prod.test": "down"}, []string{"target 198.19.0.0/24", "deny prod.test"}, func(b *bench) {
+		const want = "cannot keep it out"
+		if detail := b.Status().Rules[1].Detail; !strings.Contains(detail, want) || !strings.Contains(b.logged.String(), want) {
+			t.Errorf("the rule says %q, and the log %q", detail, b.logged.String())
+		}
+		b.set("prod.test", "198.19.0.7")
+		b.wait(slowestRetry)
+		if b.expect("once it resolves", "198.19.0.7", 22, false); b.Status().Rules[1].Detail != "" {
+			t.Errorf("it still says %q", b.Status().Rules[1].Detail)
+		}
+	})
+}
+
 func TestFailedApplyKeepsTheOldPolicy(t *testing.T) {
 	onBench(t, Routed, map[string]string{"db.test": "198.19.0.1"}, []string{"tcp://db.test:22"}, func(b *bench) {
 		b.refuse = errors.New("no memory")

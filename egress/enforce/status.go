@@ -31,7 +31,7 @@ type RuleStatus struct {
 	// State is "proxied", "direct" (the kernel passes it), "relayed" (a direct
 	// rule carried in user space), "unresolved", "unavailable" or "deny".
 	State  string
-	Detail string // why it is unresolved or unavailable
+	Detail string // why it is unresolved or unavailable, or denies less than it should
 	// Addresses are the single addresses that a direct rule now opens.
 	Addresses []netip.Addr
 	// Hits counts the flows that the rule decided in the kernel. The proxy's are not among them.
@@ -77,6 +77,9 @@ func (r *reporter) describe(rule *egress.Rule) RuleStatus {
 	switch {
 	case rule.Action() == egress.Deny:
 		s.State = stateDeny
+		if w := r.e.watches.get(rule.Name()); w != nil && !w.allowed && w.err != nil && len(r.byHost[rule.Name()]) == 0 {
+			s.Detail = w.cause() + "; " + w.consequence()
+		}
 	case !rule.Direct():
 		s.State = stateProxied
 	default:
