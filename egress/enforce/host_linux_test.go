@@ -259,8 +259,10 @@ func TestUnfitLinksAreRefused(t *testing.T) {
 	}
 	r := newRig(t)
 	r.host.sh("ip link add br0 type bridge; ip link set work0 master br0")
+	// As on a VPN or PPP link, this default route has no next hop.
+	r.host.sh("ip link add vpn0 up type bridge; ip route add default dev vpn0 metric 9")
 	before := r.snapshot()
-	for link, want := range map[string]string{"typo0": "no network interface", "lo": "--sidecar", "up0": "default route", "work0": "port of br0"} {
+	for link, want := range map[string]string{"typo0": "no network interface", "lo": "--sidecar", "up0": "default route", "vpn0": "default route", "work0": "port of br0"} {
 		e, err := New(Config{Topology: Routed, Interface: link})
 		must(t, err)
 		if err := e.Start(t.Context(), only(t)); err == nil || !strings.Contains(err.Error(), want) {

@@ -29,7 +29,7 @@ func inspectLink(name string) (dhcp bool, err error) {
 	}
 	routes, _ := netlink.RouteList(link, netlink.FAMILY_ALL)
 	for _, route := range routes {
-		if route.Type == unix.RTN_UNICAST && route.Gw != nil && (route.Dst == nil || route.Dst.IP.IsUnspecified()) {
+		if route.Type == unix.RTN_UNICAST && (route.Dst == nil || route.Dst.IP.IsUnspecified()) {
 			return false, fmt.Errorf("%s has this host's default route: name the interface that faces the workload", name)
 		}
 	}

@@ -35,8 +35,8 @@ type legacyFamily struct {
 }
 
 var legacyFamilies = []legacyFamily{
-	{"iptables-legacy", "/proc/net/ip_tables_names", unix.AF_INET, unix.SOL_IP, 88},
-	{"ip6tables-legacy", "/proc/net/ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6, 140},
+	{"iptables-legacy", "/proc/thread-self/net/ip_tables_names", unix.AF_INET, unix.SOL_IP, 88},
+	{"ip6tables-legacy", "/proc/thread-self/net/ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6, 140},
 }
 
 // legacyObstacles returns the legacy chains whose policy is to drop, unless their table names the link.
