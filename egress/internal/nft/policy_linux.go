@@ -105,15 +105,6 @@ func (p *Policy) Repair() (bool, error) {
 	return repaired, nil
 }
 
-// Remove deletes the table.
-func (p *Policy) Remove() error {
-	return p.conn.commit(func(b *batch) {
-		for _, t := range p.tables() {
-			b.remove(t)
-		}
-	})
-}
-
 func (p *Policy) write(b *batch, plan *Plan, held *contents) {
 	l := p.layout
 	writeSniff(b)
