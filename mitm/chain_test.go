@@ -37,6 +37,11 @@ func withChain(address string, roots func() (*x509.CertPool, error), required bo
 // editor stands for an operator who edits what passes. mitmproxy is told to
 // send everything on to a proxy on loopback, so it looks up and dials no name.
 const editor = `
+import os, threading
+
+# Ends with the test's process, however that ends.
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+
 def request(flow):
     print("saw", flow.request.path, flow.request.headers.get("X-Key"), flush=True)
     flow.request.headers["X-Edited"] = "yes"
@@ -52,6 +57,7 @@ func startMitmproxy(t *testing.T, outside *world) (string, *x509.CertPool, func(
 	cmd := exec.Command(testenv.Tool(t, "mitmdump"), "--listen-host", "127.0.0.1", "--listen-port", "0", "--mode", "upstream:http://"+outside.port,
 		"--ssl-insecure", "--set", "confdir="+dir, "--set", "flow_detail=0", "--set", "connection_strategy=lazy", "--scripts", script)
 	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, append(os.Environ(), "PYTHONUNBUFFERED=1")
+	must(cmd.StdinPipe())
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}

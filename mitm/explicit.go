@@ -114,9 +114,10 @@ func (s *session) serveLocal(ctx context.Context, head *http1.Head) {
 }
 
 func (s *session) serveConnect(head *http1.Head) {
+	refused := false
 	s.proxy.port.Connect(s.conn, head.Target, func() (*http.Response, func()) {
 		serve, why := s.connect(head.Target)
-		if why != nil {
+		if refused = why != nil; refused {
 			return why.response(), nil
 		}
 		return nil, func() {
@@ -125,7 +126,9 @@ func (s *session) serveConnect(head *http1.Head) {
 			serve()
 		}
 	})
-	s.conn.Linger(lingerTime)
+	if refused {
+		s.conn.Linger(lingerTime)
+	}
 }
 
 func (s *session) serveSOCKS() {

@@ -7,6 +7,7 @@ import (
 	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
 	"net/http"
@@ -152,6 +153,24 @@ func TestCAIsCreatedOnceAndKeptPrivate(t *testing.T) {
 	os.Remove(filepath.Join(dir, "ca.key"))
 	_, err := LoadOrCreateCA(dir)
 	assertContains(t, fmt.Sprint(err), "ca.key", "remove")
+}
+
+func TestIntermediateCAIsSentWithTheLeaf(t *testing.T) {
+	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	named := func(name string) *x509.Certificate {
+		return &x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, NotAfter: time.Now().Add(time.Hour)}
+	}
+	rootKey := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	root := must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, named("root"), named("root"), rootKey.Public(), rootKey))))
+	ca := must(LoadCA(
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, named("team"), root, key.Public(), rootKey))}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))})))
+	w := newWorld(t, allow("api.test"), func(w *world, cfg *Config) {
+		cfg.CA, w.gatewayRoots = ca, x509.NewCertPool()
+		w.gatewayRoots.AddCert(root)
+	})
+	w.web("api.test", false, says("ok"))
+	get(t, w.httpClient(connect, false), "https://api.test/").assert(t, 200, "ok")
 }
 
 func TestLoadCA(t *testing.T) {

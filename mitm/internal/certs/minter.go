@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -100,6 +101,10 @@ func (m *Minter) mint(host string, now time.Time) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sign a certificate for %s: %w", host, err)
 	}
-	// The CA goes along for clients that are told to trust its key, as Chromium can be.
-	return &tls.Certificate{Certificate: append([][]byte{der}, m.authority.chain...), PrivateKey: m.key}, nil
+	chain := [][]byte{der}
+	// A client has the root already, and sending it can make the client check the leaf twice.
+	if ca := m.authority.cert; !bytes.Equal(ca.RawSubject, ca.RawIssuer) {
+		chain = append(chain, m.authority.chain...)
+	}
+	return &tls.Certificate{Certificate: chain, PrivateKey: m.key}, nil
 }
