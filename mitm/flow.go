@@ -3,7 +3,6 @@ package mitm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -106,47 +105,6 @@ func (f *flow) connected(o *originConn, onAbort func(error)) *failure {
 	}
 	f.track(o.addr)
 	return f.failure()
-}
-
-// track makes the flow subject to Recheck, and catches up with one that it has just missed.
-func (f *flow) track(addr netip.Addr) {
-	f.mu.Lock()
-	f.tracked, f.reached = true, addr
-	f.mu.Unlock()
-	if f.proxy.generation.Load() != f.generation {
-		f.recheck()
-	}
-}
-
-func (f *flow) recheck() {
-	f.mu.Lock()
-	tracked, addr := f.tracked, f.reached
-	f.mu.Unlock()
-	if !tracked {
-		return
-	}
-	client := f.session.replayer
-	if client == nil {
-		client = f.proxy.cfg.Identify(f.peer)
-	}
-	if client == nil || client.Policy == nil || client.Name != f.client.Name || !f.stillAllowed(client.Policy, addr) {
-		f.abort(&failure{status: http.StatusForbidden, code: codeDenied, byClient: true,
-			cause: errors.New("the policy changed and no longer allows it")})
-	}
-}
-
-func (f *flow) stillAllowed(policy *egress.Policy, addr netip.Addr) bool {
-	r, why := f.dest.route(policy, f.query, f.hosts)
-	unread := f.exchange == nil && f.query.Layer == egress.Web
-	if why != nil || unread && !r.decision.Passthrough {
-		return false
-	}
-	// Another rule keeps it alive only if that rule is for where it really went.
-	if r.flow.Host != f.route.flow.Host && addr != f.dest.host.Addr() {
-		return false
-	}
-	r.flow.Addr = addr
-	return policy.Decide(r.flow).Passes()
 }
 
 // context returns a context that ends with the flow. Only a flow that has to wait needs one.

@@ -99,23 +99,6 @@ func (p *Proxy) Stats() Stats {
 	}
 }
 
-// Recheck ends the exchanges, tunnels and idle origin connections that their
-// client's policy no longer allows, and no others. Call it after a policy has changed.
-func (p *Proxy) Recheck() {
-	p.generation.Add(1)
-	for _, srv := range p.listening() {
-		for _, s := range srv.snapshot() {
-			for _, f := range s.snapshot() {
-				f.recheck()
-			}
-		}
-	}
-	p.pool.retain(func(o *originConn) bool {
-		client := p.cfg.Identify(o.peer)
-		return client != nil && o.allowedBy(client.Policy, o.key.connection())
-	})
-}
-
 func (p *Proxy) listening() []*server {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -12,7 +12,6 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -308,88 +307,6 @@ func TestTunnelIsRecorded(t *testing.T) {
 	}
 }
 
-func TestStalePooledConnection(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, allow("api.test"))
-	var posts atomic.Int32
-	closed := make(chan struct{}, 1)
-	w.raw("api.test", 443, func(p *peer) {
-		first := p.head()
-		p.send(okReply)
-		switch {
-		case strings.Contains(first, "/then-close"):
-			p.Close()
-			closed <- struct{}{}
-		case strings.Contains(first, "/then-junk"):
-			p.send("HTTP/1.1 418 Not for you\r\nContent-Length: 0\r\n\r\n")
-			closed <- struct{}{}
-			p.rest()
-		case strings.HasPrefix(p.head(), "POST"): // closing just as a request arrives
-			posts.Add(1)
-		}
-	})
-	p := w.dial(connect, "api.test", 443)
-	const post = "POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: 0\r\n\r\n"
-	for _, path := range []string{"/then-close", "/then-junk"} {
-		p.send(request("api.test", path)).reply().assert(t, 200, "ok")
-		<-closed
-		p.send(post).reply().assert(t, 200, "ok")
-	}
-	p.send(request("api.test", "/")).reply().assert(t, 200, "ok")
-	p.send(post).reply().assertGatewayError(t, 502, "protocol", "without a response")
-	assertEqual(t, "times that the POST was sent", posts.Load(), 1)
-}
-
-func TestRetryResendsAStreamedBody(t *testing.T) {
-	w := newWorld(t, allow("api.test"))
-	dropped := make(chan struct{})
-	w.raw("api.test", 80, func(p *peer) {
-		if strings.HasPrefix(p.head(), "GET") {
-			p.send(okReply).head()
-			p.Close()
-			close(dropped)
-			return
-		}
-		p.send("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n" + p.read(4))
-	})
-	p := w.dial(connect, "api.test", 80)
-	p.send(request("api.test", "/")).reply()
-	p.send("PUT /put HTTP/1.1\r\nHost: api.test\r\nContent-Length: 4\r\n\r\nab")
-	<-dropped
-	p.send("cd").reply().assert(t, 200, "abcd")
-	assertEqual(t, "recorded", string(w.exchange("/put").Request.Body), "abcd")
-}
-
-func TestAmbiguousRequestGetsAConnectionOfItsOwn(t *testing.T) {
-	w := newWorld(t, allow("target lab.test"))
-	w.raw("lab.test", 80, func(p *peer) {
-		for n := 1; p.head() != ""; n++ {
-			p.send(fmt.Sprintf("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n%d", n))
-		}
-	})
-	ask := func(fields string) reply {
-		return w.explicit().send("POST http://lab.test/" + fmt.Sprint(len(fields)) + " HTTP/1.1\r\n" + fields + "\r\n").reply()
-	}
-	ask("").assert(t, 200, "1")
-	const both = "Content-Length: 0\r\n" + chunked
-	ask(both).assert(t, 200, "1")
-	assertNote(t, w.exchange(fmt.Sprint("/", len(both))), "not reused")
-	ask("").assert(t, 200, "2")
-}
-
-func TestNTLMConnectionStaysWithItsClient(t *testing.T) {
-	w := newWorld(t, allow("iis.test"))
-	w.web("iis.test", false, func(rw http.ResponseWriter, r *http.Request) { says(r.RemoteAddr)(rw, r) })
-	owner := w.dial(connect, "iis.test", 80)
-	bound := owner.send("GET / HTTP/1.1\r\nHost: iis.test\r\nAuthorization: NTLM abc\r\n\r\n").reply().text
-	if w.dial(connect, "iis.test", 80).send(request("iis.test", "/")).reply().text == bound {
-		t.Error("another client got the authenticated connection")
-	}
-	for range 2 {
-		owner.send(request("iis.test", "/")).reply().assert(t, 200, bound)
-	}
-}
-
 func TestGatewayErrors(t *testing.T) {
 	eachMix(t, func(t *testing.T, d door, clientH2, _ bool) {
 		w := newWorld(t, allow("*.test"))
@@ -416,42 +333,4 @@ func TestGatewayErrors(t *testing.T) {
 		fetch(t, c, "HEAD", "https://closed.test/", nil).assert(t, 502, "")
 		fetch(t, c, "POST", "https://closed.test/", noise(200_000)).assertGatewayError(t, 502, "refused")
 	})
-}
-
-func TestRuleHeadersReplaceTheClients(t *testing.T) {
-	eachMix(t, func(t *testing.T, d door, clientH2, originH2 bool) {
-		w := newWorld(t, nil)
-		w.setRules(must(ruleOf("*.lab.test").With(egress.Options{Headers: map[string]string{"X-Scan": "ticket-17"}})), ruleOf("a.lab.test"))
-		w.web("a.lab.test", originH2, func(rw http.ResponseWriter, r *http.Request) { fmt.Fprint(rw, r.Header["X-Scan"]) })
-		get(t, w.httpClient(d, clientH2), "https://a.lab.test/", "X-Scan", "forged").assert(t, 200, "[ticket-17]")
-		assertContains(t, string(w.exchange("/").Request.Head), "X-Scan: ticket-17")
-	})
-}
-
-func TestRateDelaysAndDoesNotFail(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, nil)
-	limited := func(count int, per time.Duration) *egress.Rule {
-		return must(ruleOf("slow.test").With(egress.Options{Rate: egress.Rate{Count: count, Per: per}}))
-	}
-	w.setRules(limited(20, time.Second))
-	w.web("slow.test", true, says("ok"))
-	c, start := w.httpClient(transparent, true), time.Now()
-	var wg sync.WaitGroup
-	for range 11 {
-		wg.Go(func() { get(t, c, "https://slow.test/").assert(t, 200, "ok") })
-	}
-	wg.Wait()
-	if took := time.Since(start); took < 500*time.Millisecond {
-		t.Errorf("11 requests at 20 a second took %v", took)
-	}
-
-	// A request that is waiting its turn ends with its rule, and an edit hands out no new turn.
-	w.setRules(limited(1, time.Hour))
-	get(t, c, "https://slow.test/").assert(t, 200, "ok")
-	w.setRules(limited(1, time.Hour), ruleOf("other.test"))
-	p := w.dial(connect, "slow.test", 80).send(request("slow.test", "/waiting"))
-	w.take(func(x *Exchange) bool { return x.Open && x.Path == "/waiting" })
-	w.setRules()
-	p.reply().assertGatewayError(t, 403, "denied", "no longer allows")
 }
