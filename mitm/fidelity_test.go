@@ -105,6 +105,7 @@ var conversations = []conversation{
 		"HTTP/1.1 101 Yes\r\nUpgrade: websocket\r\n\r\n\x81\x02hi", "\x81\x82abcd\x0e\x09", "\x88\x00"}},
 	{name: "upgrade to another protocol", turns: []string{
 		"POST / HTTP/1.1\r\n" + hostLine + "Connection: Upgrade\r\nUpgrade: tcp\r\n\r\n", "HTTP/1.1 101 UPGRADED\r\n\r\n", "in", "out"}},
+	answers("no body, whatever the lengths say", "HTTP/1.1 304 Not Modified\r\nContent-Length: 5\r\n"+chunked+"\r\n"),
 	answers("gzip response", "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 4\r\n\r\n\x1f\x8b\x08\x00"),
 	answers("odd status", "HTTP/1.1 299 Totally fine\r\nContent-Length: 0\r\n\r\n"),
 	answers("no reason", "HTTP/1.1 200\r\nContent-Length: 0\r\n\r\n"),

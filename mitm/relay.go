@@ -157,12 +157,13 @@ func (x *exchange) vetResponse(head *http1.Head) *failure {
 		return &failure{code: codeProtocol, cause: errors.New("the origin switched protocols unasked")}
 	case head.Status == http.StatusSwitchingProtocols && x.switchesTo(head) == "":
 		return x.unreadable()
-	case !x.nearIsHTTP1() && x.origin.h2 == nil && head.Coded:
+	case !x.nearIsHTTP1() && x.origin.h2 == nil && head.Coded && head.BodyLength(x.request.Method) != 0:
 		return &failure{code: codeProtocol, cause: errors.New("the response has a transfer coding that HTTP/2 cannot carry")}
-	case head.Ambiguous != "" && !x.route.decision.Target:
+	case head.Doubt(x.request.Method) == "":
+	case !x.route.decision.Target:
 		return &failure{code: codeProtocol, cause: fmt.Errorf("the origin's response is ambiguous: %s", head.Ambiguous),
 			advice: "Such a response is relayed only from a target: --target " + quoteRule(x.route.host.String())}
-	case head.Ambiguous != "":
+	default:
 		x.note(noteAmbiguous + head.Ambiguous)
 		x.mu.Lock()
 		x.ambiguous, x.spoiled = true, true
@@ -231,7 +232,7 @@ func (x *exchange) reusable() bool {
 	req, resp := x.request, x.response
 	ignorableBody := x.hasBody && (req.Method == http.MethodGet || req.Method == http.MethodHead)
 	return x.uploaded && !x.spoiled && x.failed == nil && !ignorableBody &&
-		!req.Close && !req.Irregular && !resp.Close && !resp.Irregular &&
+		!req.Close && !req.Irregular && !resp.Close && !resp.Irregular && resp.Ambiguous == "" &&
 		resp.BodyLength(req.Method) != http1.UntilClose && x.session.replayer == nil
 }
 

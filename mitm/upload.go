@@ -26,7 +26,7 @@ func (x *exchange) send() *failure {
 	}
 	x.uploaded, x.uploading = false, nil
 	x.mu.Unlock()
-	if x.nearIsHTTP1() && x.nearConn.Raw != x.verbatim() || (x.request.Ambiguous != "" || x.request.Coded) && !x.verbatim() {
+	if x.nearIsHTTP1() && x.nearConn.Raw != x.verbatim() || (x.request.Ambiguous != "" || x.request.Coded || x.request.Method == http.MethodConnect) && !x.verbatim() {
 		return &failure{code: codeProtocol, cause: errors.New("the request cannot be put in the HTTP/2 that the origin speaks")}
 	}
 	if why := x.readAhead(); why != nil {

@@ -39,6 +39,8 @@ func (h *Head) readFields() {
 			keepAlive = keepAlive || HasToken(f.Value, "keep-alive")
 		case f.Is("upgrade"):
 			h.Upgrade = f.Value
+		case h.Status == 0 && (f.Is("transfer_encoding") || f.Is("content_length")):
+			h.doubt("a field with an underscore is a framing field to origins that follow CGI")
 		}
 	}
 	h.Close = h.Close || h.IsOld() && !keepAlive
@@ -46,6 +48,15 @@ func (h *Head) readFields() {
 		h.readCodings(codings)
 	}
 	h.checkLineEnds()
+}
+
+// Doubt returns why a response to the method is ambiguous, or "". One that can
+// have no body ends with its head whatever its lengths say (RFC 9112, section 6.3).
+func (h *Head) Doubt(method string) string {
+	if h.Length != 0 && h.BodyLength(method) == 0 && !h.Irregular {
+		return ""
+	}
+	return h.Ambiguous
 }
 
 func (h *Head) doubt(why string) { h.Ambiguous = cmp.Or(h.Ambiguous, why) }
@@ -94,6 +105,7 @@ func (h *Head) checkLineEnds() {
 	pairs := strings.Count(text, "\r\n")
 	if strings.Count(text, "\r") != pairs || strings.IndexByte(h.Text[h.fields:], 0) >= 0 {
 		h.doubt("its head holds a bare CR or a NUL")
+		h.Irregular = true
 	}
 	if strings.Count(text, "\n") == pairs {
 		return

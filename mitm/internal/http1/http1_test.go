@@ -65,6 +65,7 @@ func TestFraming(t *testing.T) {
 		"content-length:\t007 \r\nContent-Length: 7, 7\r\n": 7,
 		"Transfer-Encoding: gzip, Chunked\r\n":              Chunked,
 		"X-Content-Length : 1\r\n":                          0,
+		"Transfer_Encoding: chunked\r\n":                    ambiguous,
 		"Content-Length: -1\r\n":                            ambiguous,
 		"Content-Length: 1_0\r\n":                           ambiguous,
 		"Content-Length: 0x10\r\n":                          ambiguous,

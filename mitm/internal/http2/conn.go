@@ -65,11 +65,12 @@ type Conn struct {
 	encoder  *hpack.Encoder
 	block    bytes.Buffer
 
-	streams  map[uint32]*Stream
-	users    int    // streams that are reserved or with a handler
-	lastID   uint32 // the highest stream opened
-	draining bool
-	err      error
+	streams    map[uint32]*Stream
+	users      int    // streams that are reserved or with a handler
+	lastID     uint32 // the highest stream opened
+	lastServed uint32 // the highest given to the handler
+	draining   bool
+	err        error
 
 	sendWindow, receiveWindow, unreturned int
 	peerWindow, peerStreams               int
@@ -177,11 +178,7 @@ func (c *Conn) Drain() {
 func (c *Conn) Close() { c.conn.Close() }
 
 func (c *Conn) goAway(code h2.ErrCode) {
-	last := c.lastID
-	if c.handler == nil {
-		last = 0
-	}
-	_ = c.framer.WriteGoAway(last, code, nil)
+	_ = c.framer.WriteGoAway(c.lastServed, code, nil)
 	c.draining = true
 	c.flush()
 }
@@ -211,6 +208,7 @@ func (c *Conn) open(s *Stream, id uint32) {
 }
 
 func (c *Conn) start(s *Stream) {
+	c.lastServed = s.id
 	c.workers.Go(func() {
 		defer s.Close()
 		c.handler(s)
