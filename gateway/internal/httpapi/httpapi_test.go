@@ -134,6 +134,16 @@ func TestClientEditsThePolicy(t *testing.T) {
 	expect("an addition", "allowed")
 }
 
+func TestTheReportOfARunningGatewayHasThePolicyAsItIsNow(t *testing.T) {
+	t.Parallel()
+	rig := gatewaytest.New(t, nil).Start()
+	rule := rig.Send("GET", rig.Allowed+"/", "").Rule
+	rules := must(rig.Client.Report(t.Context())).Egress.Rules
+	if !slices.ContainsFunc(rules, func(r api.Rule) bool { return r.Rule == rule && r.Hits == 1 }) {
+		t.Errorf("%s has no hit in %+v", rule, rules)
+	}
+}
+
 func TestBadInputIsA400ThatNamesTheFault(t *testing.T) {
 	t.Parallel()
 	rig := gatewaytest.New(t, nil).Start()

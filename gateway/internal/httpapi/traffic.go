@@ -127,9 +127,6 @@ func trafficRoutes(h huma.API, t *control.Traffic) {
 	handle(h, "deleteScope", "DELETE /scopes/{scope}", "Delete a scope",
 		func(ctx context.Context, in *scopeInput) (none, error) { return none{}, t.DeleteScope(ctx, in.Scope) })
 
-	handle(h, "report", "GET /report", "The coverage statement",
-		func(ctx context.Context, _ *none) (api.Report, error) { return t.Report(ctx) })
-
 	handle(h, "remember", "POST /outputs", "Keep a large output under a handle derived from its content",
 		func(ctx context.Context, in *body[string]) (string, error) { return t.Remember(ctx, []byte(in.Body)) })
 	handle(h, "recall", "GET /outputs/{handle}", "A kept output",
@@ -137,4 +134,15 @@ func trafficRoutes(h huma.API, t *control.Traffic) {
 			data, err := t.Recall(ctx, in.Handle)
 			return string(data), err
 		})
+}
+
+func reportRoute(h huma.API, t *control.Traffic, e Egress) {
+	handle(h, "report", "GET /report", "The coverage statement", func(ctx context.Context, _ *none) (api.Report, error) {
+		report, err := t.Report(ctx)
+		if err == nil && report.Egress.Running { // what is saved with the records lags behind
+			report.Egress, err = e.List(ctx)
+			report.Unresolved = report.Egress.Unresolved
+		}
+		return report, err
+	})
 }
