@@ -2,6 +2,7 @@ package message
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -10,6 +11,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
+var plainTarget = regexp.MustCompile(`^/[!"$-~]*$`)
+
 // Curl returns a shell command that sends a request to url. The command is
 // printable, and nothing in the request can make the shell or curl do more.
 func Curl(url string, headText, body []byte) string {
@@ -17,7 +20,7 @@ func Curl(url string, headText, body []byte) string {
 	if head.Chunked() {
 		body, _, _ = Dechunk(body)
 	}
-	method, _, _ := head.Start()
+	method, target, _ := head.Start()
 	first := "curl --path-as-is --globoff "
 	switch {
 	case method == "HEAD" && len(body) == 0:
@@ -25,9 +28,14 @@ func Curl(url string, headText, body []byte) string {
 	case method != "GET" || len(body) > 0:
 		first += "-X " + shellWord(method) + " "
 	}
+	scheme, authority, _ := SplitURL(url)
+	// In a URL, curl would cut, escape or refuse any other target.
+	if !plainTarget.MatchString(target) {
+		first += "--request-target " + shellWord(target) + " "
+		url = scheme + "://" + authority + "/"
+	}
 	lines := []string{first + shellWord(url)}
 
-	_, authority, _ := SplitURL(url)
 	for _, f := range head.Fields() {
 		switch name := strings.ToLower(f.Name); {
 		case !httpguts.ValidHeaderFieldName(name): // curl reads a file for one that starts with @

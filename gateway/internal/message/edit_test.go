@@ -1,9 +1,12 @@
 package message
 
 import (
+	"bufio"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/textproto"
 	"os/exec"
 	"reflect"
 	"strings"
@@ -96,6 +99,37 @@ func TestCurlSendsTheSameRequest(t *testing.T) {
 			t.Fatalf("%s\n%v: %s", command, err, out)
 		}
 		if got, want := <-requests, (received{c[0], target, "other.test", c[1], header}); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s\ngot  %q\nwant %q", command, got, want)
+		}
+	}
+}
+
+func TestCurlKeepsATargetThatNoURLCanHold(t *testing.T) {
+	testenv.Tool(t, "curl")
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer ln.Close()
+	lines := make(chan string, 1)
+	go func() {
+		for conn, err := ln.Accept(); err == nil; conn, err = ln.Accept() {
+			head := textproto.NewReader(bufio.NewReader(conn))
+			line, _ := head.ReadLine()
+			_, _ = head.ReadMIMEHeader()
+			lines <- line
+			_, _ = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\n")
+			conn.Close()
+		}
+	}()
+	for _, target := range []string{"*", "/a#b", "/a b?c= d", "/\xff\x1b", "/é", "http://other.test/x"} {
+		want := "OPTIONS " + target + " HTTP/1.1"
+		command := Curl("http://"+ln.Addr().String()+"/"+strings.TrimPrefix(target, "/"), []byte(want+"\r\n\r\n"), nil)
+		shell := exec.Command("sh", "-c", command)
+		shell.Env = append(shell.Environ(), "no_proxy=*")
+		if out, err := shell.CombinedOutput(); err != nil {
+			t.Errorf("%s\n%v: %s", command, err, out)
+		} else if got := <-lines; got != want {
 			t.Errorf("%s\ngot  %q\nwant %q", command, got, want)
 		}
 	}
