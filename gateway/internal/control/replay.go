@@ -23,7 +23,7 @@ func (t *Traffic) Replay(ctx context.Context, r api.Replay) (api.Record, error) 
 		r.Raw = nil
 	}
 	var original api.Record
-	request := mitm.Message{Head: []byte("GET / HTTP/1.1\r\n\r\n")}
+	var request mitm.Message
 	var err error
 	switch {
 	case r.ID != 0:
@@ -46,6 +46,10 @@ func (t *Traffic) Replay(ctx context.Context, r api.Replay) (api.Record, error) 
 	origin, err := originOf(r, original)
 	if err != nil {
 		return api.Record{}, err
+	}
+	if r.ID == 0 && r.Raw == nil {
+		_, authority, _ := message.SplitURL(api.Record{Host: origin.Host, Port: int(origin.Port), TLS: origin.TLS}.URL())
+		request.Head = []byte("GET / HTTP/1.1\r\nHost: " + authority + "\r\n\r\n")
 	}
 	raw, err := message.Edit(request.Head, request.Body, r)
 	if err != nil {

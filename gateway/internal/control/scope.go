@@ -20,6 +20,7 @@ import (
 const (
 	maxScopes     = 200 // for each owner
 	maxScopeTerms = 2000
+	maxScopeBytes = 64 << 10 // of all its patterns
 	maxScopeName  = 200
 
 	scopesKey = "scopes"
@@ -87,8 +88,8 @@ func (t *Traffic) SaveScope(ctx context.Context, scope api.Scope) (api.Scope, er
 	if scope.Name == "" || len(scope.Name) > maxScopeName || strings.ContainsFunc(scope.Name, unicode.IsControl) {
 		return api.Scope{}, api.Invalidf("a scope needs a name of 1 to %d printable bytes", maxScopeName)
 	}
-	if len(scope.Allowlist)+len(scope.Denylist) > maxScopeTerms {
-		return api.Scope{}, api.Invalidf("a scope holds at most %d patterns: use wildcards or address ranges", maxScopeTerms)
+	if terms := slices.Concat(scope.Allowlist, scope.Denylist); len(terms) > maxScopeTerms || len(strings.Join(terms, "")) > maxScopeBytes {
+		return api.Scope{}, api.Invalidf("a scope holds at most %d patterns, in %d KiB: use wildcards or address ranges", maxScopeTerms, maxScopeBytes>>10)
 	}
 	if _, err := compileScope(scope); err != nil {
 		return api.Scope{}, err

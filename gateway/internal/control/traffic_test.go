@@ -268,6 +268,8 @@ func TestScopes(t *testing.T) {
 	w.equal("terms", w.fails(err, 400, "hosts alone").Terms, bad)
 	_, err = w.SaveScope(ctx, api.Scope{Name: "main"})
 	w.fails(err, 409, "already called")
+	_, err = w.SaveScope(ctx, api.Scope{Name: "padded", Allowlist: []string{"a.test" + strings.Repeat(" ", maxScopeBytes)}})
+	w.fails(err, 400, "at most")
 	w.ok(w.DeleteScope(ctx, "1"))
 	_, err = w.SaveScope(ctx, api.Scope{Name: "main"})
 	w.ok(err)
@@ -307,6 +309,13 @@ func TestReplayMakesOneLinkedRecord(t *testing.T) {
 		"box {::1 81 false } POST /y HTTP/1.1\r\nHost: [::1]:81\r\nContent-Length: 1\r\n\r\nz",
 		" {c.test 8443 true d.test} GET / HTTP/1.0\r\n\r\n",
 	})
+}
+
+func TestAReplayOfAPathAloneNamesItsOrigin(t *testing.T) {
+	w := newWorkbench(t)
+	_, err := w.Replay(t.Context(), api.Replay{URL: "/x", Origin: &api.Origin{Host: "2001:db8::1", Port: 81}})
+	w.ok(err)
+	w.equal("sent", w.sent, []string{" {2001:db8::1 81 false } GET /x HTTP/1.1\r\nHost: [2001:db8::1]:81\r\n\r\n"})
 }
 
 func TestRecallChecksItsHandle(t *testing.T) {
