@@ -45,7 +45,7 @@ type Coverage struct {
 
 // A Destination is the coverage of one host.
 type Destination struct {
-	// Host is the name, or else the address.
+	// Host is the name, or else the address. It is empty for requests that named neither validly.
 	Host      string   `json:"host"`
 	Addresses []string `json:"addresses"`
 	// Swept is set if a sweep that began at this host was folded into it: the
@@ -71,8 +71,9 @@ type PortCoverage struct {
 
 // A Gap is a stretch of time in which records were lost.
 type Gap struct {
-	From    time.Time `json:"from"`
-	To      time.Time `json:"to"`
-	Records uint64    `json:"records"`
-	Cause   string    `json:"cause"`
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+	// Records is zero if the number is unknown, as after a kill.
+	Records uint64 `json:"records"`
+	Cause   string `json:"cause"`
 }

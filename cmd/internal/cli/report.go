@@ -85,7 +85,7 @@ func writeDestinations(d document, r api.Report) {
 	rows := [][]string{{"Destination", "Decrypted", "Tunnelled", "Out of band", "Denied", "Lookups"}}
 	ports := [][]string{{"Destination", "Protocol", "Decrypted", "Tunnelled", "Out of band", "Answered", "Denied"}}
 	for _, dest := range r.Destinations {
-		if dest.Swept > 1 {
+		if dest.Host = cmp.Or(dest.Host, noHost); dest.Swept > 1 {
 			dest.Host += fmt.Sprintf(" (a sweep of %d addresses)", dest.Swept)
 		}
 		rows = append(rows, counts(dest.Host, dest.Coverage))
@@ -109,15 +109,22 @@ func writeDestinations(d document, r api.Report) {
 
 func writeGaps(d document, r api.Report) {
 	d.heading(2, "Gaps")
-	if r.Lost == 0 {
-		d.paragraph("No record was lost.")
-	} else {
+	switch {
+	case r.Lost > 0:
 		d.paragraph(fmt.Sprintf("Records lost: %d.", r.Lost))
+	case len(r.Gaps) > 0:
+		d.paragraph("Some records may be missing.")
+	default:
+		d.paragraph("No record was lost.")
 	}
 	if len(r.Gaps) > 0 {
 		rows := [][]string{{"From", "To", "Records", "Cause"}}
 		for _, g := range r.Gaps {
-			rows = append(rows, []string{reportTime(g.From), reportTime(g.To), fmt.Sprint(g.Records), g.Cause})
+			records := "unknown"
+			if g.Records > 0 {
+				records = fmt.Sprint(g.Records)
+			}
+			rows = append(rows, []string{reportTime(g.From), reportTime(g.To), records, g.Cause})
 		}
 		d.table(rows)
 	}

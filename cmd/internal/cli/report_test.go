@@ -37,3 +37,11 @@ func TestReportStatesEveryGapAndKeepsRecordedTextInert(t *testing.T) {
 		}
 	}
 }
+
+func TestReportOfAKilledGatewayDoesNotClaimThatNothingWasLost(t *testing.T) {
+	var text strings.Builder
+	writeReport(markdownDocument{&text}, api.Report{Gaps: []api.Gap{{Cause: "killed"}}, Destinations: []api.Destination{{}}})
+	if got := text.String(); strings.Contains(got, "No record was lost") || !strings.Contains(got, "| unknown | killed |") || !strings.Contains(got, "| (no valid host) |") {
+		t.Error(got)
+	}
+}

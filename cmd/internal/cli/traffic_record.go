@@ -68,12 +68,17 @@ func recordSummary(r api.Record) string {
 	return what
 }
 
+// noHost stands for the destination of a request that was too malformed to have one.
+const noHost = "(no valid host)"
+
 func recordTarget(r api.Record) string {
 	host := cmp.Or(r.Host, r.Address)
-	switch r.Kind {
-	case "http":
+	switch {
+	case host == "":
+		return joinGiven(" ", r.Method, r.QueryType, noHost)
+	case r.Kind == "http":
 		return r.Method + " " + clip(r.URL(), 200)
-	case "dns":
+	case r.Kind == "dns":
 		return r.QueryType + " " + host
 	}
 	ports := clip(r.PortRanges, 60)

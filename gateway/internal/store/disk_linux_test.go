@@ -136,5 +136,5 @@ func TestFilesArePrivateAndBelongToTheFoldersOwner(t *testing.T) {
 		names = append(names, info.Name())
 		return nil
 	}))
-	equal(t, "files", names, []string{"records", "00000001.seg", "index.db", "index.db-shm", "index.db-wal", "lost.json"})
+	equal(t, "files", names, []string{"records", "00000001.seg", "index.db", "index.db-shm", "index.db-wal", "lost.json", "open"})
 }

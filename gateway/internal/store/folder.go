@@ -14,6 +14,7 @@ import (
 const (
 	indexFile = "index.db"
 	lostFile  = "lost.json"
+	openFile  = "open"
 )
 
 // A folder makes files that only the data folder's owner can read.

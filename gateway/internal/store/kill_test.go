@@ -7,11 +7,14 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/outlatch/outlatch/gateway/api"
 )
 
 const (
@@ -80,7 +83,7 @@ func TestFiftyKillsLoseOnlyTheLastSecond(t *testing.T) {
 		wg.Go(func() {
 			for round := range 5 {
 				prefix, added := killUnderLoad(dir, loadPerSecond+(5*lane+round+1)*loadPerTick)
-				if err := checkAfterKill(t, dir, round%2 == 0, prefix, added); err != nil {
+				if err := checkAfterKill(t, dir, round+1, prefix, added); err != nil {
 					t.Errorf("folder %d, kill %d: %v", lane, round+1, err)
 					return
 				}
@@ -90,9 +93,9 @@ func TestFiftyKillsLoseOnlyTheLastSecond(t *testing.T) {
 	wg.Wait()
 }
 
-func checkAfterKill(t *testing.T, dir string, asReader bool, prefix string, added int) error {
+func checkAfterKill(t *testing.T, dir string, kills int, prefix string, added int) error {
 	open := func(dir string) (*Store, error) { return Open(dir, Options{}) }
-	if asReader {
+	if kills%2 == 1 {
 		open = OpenFinished
 	}
 	s, err := open(dir)
@@ -117,8 +120,9 @@ func checkAfterKill(t *testing.T, dir string, asReader bool, prefix string, adde
 	if err := s.reads.QueryRow("PRAGMA integrity_check").Scan(&verdict); verdict != "ok" {
 		return fmt.Errorf("integrity: %s: %w", verdict, err)
 	}
-	if added-kept > loadPerSecond || len(s.Gaps()) > 0 {
-		return fmt.Errorf("%d of %d were kept, with the gaps %+v", kept, added, s.Gaps())
+	gaps := s.Gaps()
+	if added-kept > loadPerSecond || len(gaps) != kills || slices.ContainsFunc(gaps, func(g api.Gap) bool { return g.Cause != causeKilled }) {
+		return fmt.Errorf("%d of %d were kept, with the gaps %+v", kept, added, gaps)
 	}
 	return nil
 }

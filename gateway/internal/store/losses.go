@@ -22,6 +22,7 @@ const (
 	causeFull    = "the disk was full"
 	causeWrite   = "the records could not be written"
 	causeDamage  = "a segment file is missing or short"
+	causeKilled  = "the gateway was killed, or its machine stopped"
 	causeSeveral = "several causes"
 )
 
@@ -68,6 +69,11 @@ func (l *losses) add(n uint64, cause string) {
 			return
 		}
 	}
+	l.append(api.Gap{From: now, To: now, Records: n, Cause: cause})
+}
+
+// append makes room by merging the two oldest gaps. The caller holds l.mu.
+func (l *losses) append(gap api.Gap) {
 	if len(l.gaps) >= maxGaps {
 		first, second := l.gaps[0], &l.gaps[1]
 		second.From, second.Records = first.From, first.Records+second.Records
@@ -79,7 +85,7 @@ func (l *losses) add(n uint64, cause string) {
 		}
 		l.gaps = slices.Delete(l.gaps, 0, 1)
 	}
-	l.gaps = append(l.gaps, api.Gap{From: now, To: now, Records: n, Cause: cause})
+	l.gaps, l.dirty = append(l.gaps, gap), true
 }
 
 func (l *losses) load(f folder, write bool) error {

@@ -19,6 +19,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // ErrNotFound is returned for a record or a blob that never was, or has expired.
@@ -43,6 +46,7 @@ type Store struct {
 	folder
 	options  Options
 	finished bool   // no writer runs here
+	marked   bool   // the folder's openFile is ours
 	scratch  string // a temporary copy of the index, to remove on Close
 
 	reads  *sql.DB
@@ -75,7 +79,7 @@ func Open(dataDir string, options Options) (*Store, error) {
 		return nil, err
 	}
 	if err := s.openForWriting(); err != nil {
-		return nil, errors.Join(fmt.Errorf("open the records in %s: %w", dataDir, err), s.Close())
+		return nil, s.abandon(err)
 	}
 	return s, nil
 }
@@ -90,7 +94,19 @@ func (s *Store) openForWriting() error {
 	if err := s.losses.load(s.folder, true); err != nil {
 		return err
 	}
-	return s.recover()
+	if err := errors.Join(s.recover(), s.noticeKill()); err != nil {
+		return err
+	}
+	s.markOpen()
+	return nil
+}
+
+// abandon closes a store that could not be opened, and says why.
+func (s *Store) abandon(err error) error {
+	if lite, ok := errors.AsType[*sqlite.Error](err); ok && (lite.Code()&0xff == sqlite3.SQLITE_CORRUPT || lite.Code() == sqlite3.SQLITE_NOTADB) {
+		err = fmt.Errorf("%s is damaged: %w; restore it from a copy, or move %s away to start with no records", indexFile, err, s.dir)
+	}
+	return errors.Join(fmt.Errorf("open the records in %s: %w", filepath.Dir(s.dir), err), s.Close())
 }
 
 // OpenFinished opens the store of a gateway that has stopped or was killed.
@@ -103,7 +119,11 @@ func OpenFinished(dataDir string) (*Store, error) {
 	s.finished = true
 	s.queue.end()
 	if err := s.openForReading(); err != nil {
-		return nil, errors.Join(fmt.Errorf("open the records in %s: %w", dataDir, err), s.Close())
+		return nil, s.abandon(err)
+	}
+	// The marker stays for the next writer, so a reader must not save its gap.
+	if err := errors.Join(s.losses.close(), s.noticeKill()); err != nil {
+		return nil, s.abandon(err)
 	}
 	return s, nil
 }
@@ -146,7 +166,7 @@ func (s *Store) openForReading() error {
 func (s *Store) Close() (err error) {
 	s.closeOnce.Do(func() {
 		s.losses.add(countFinal(s.queue.end()), causeStopped)
-		err = errors.Join(s.losses.close(), s.disconnect(), os.RemoveAll(s.scratch))
+		err = errors.Join(s.losses.close(), s.markClosed(), s.disconnect(), os.RemoveAll(s.scratch))
 	})
 	return err
 }

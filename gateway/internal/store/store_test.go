@@ -307,3 +307,17 @@ func TestReadingAFolderWithoutRecordsMakesNothing(t *testing.T) {
 		t.Errorf("got %v, and the files %v", err, must(os.ReadDir(dir)))
 	}
 }
+
+func TestADamagedIndexIsNamedWithAWayOut(t *testing.T) {
+	dir := t.TempDir()
+	s := must(Open(dir, Options{}))
+	s.Close()
+	must(0, os.WriteFile(s.path(indexFile), []byte(strings.Repeat("junk", 100)), 0o600))
+	_, errWriter := Open(dir, Options{})
+	_, errReader := OpenFinished(dir)
+	for _, err := range []error{errWriter, errReader} {
+		if err == nil || !strings.Contains(err.Error(), "index.db is damaged") || !strings.Contains(err.Error(), "move "+s.dir) {
+			t.Errorf("got %v", err)
+		}
+	}
+}

@@ -5,6 +5,8 @@ import { count, hostPort } from './format.js';
 
 /** @typedef {import('./api.js').Types['Record']} Rec */
 
+export const noHost = '(no valid host)';
+
 export const kindNames = { http: 'HTTP', tunnel: 'Tunnel', raw: 'Out of band', dns: 'DNS' };
 
 /** @param {Rec} r */
@@ -13,7 +15,7 @@ export const kindTag = (r) => h('span', { class: `kind ${r.kind}` }, r.websocket
 /** @param {Rec} r */
 export function destination(r) {
   const usual = r.kind === 'http' ? r.port === (r.tls ? 443 : 80) : r.kind !== 'tunnel';
-  const host = hostPort(r.host ?? r.address ?? '', usual ? 0 : r.port);
+  const host = hostPort(r.host ?? r.address ?? noHost, usual ? 0 : r.port);
   return r.addresses && r.addresses > 1 ? `${host} and ${count(r.addresses - 1, 'more address')}` : host;
 }
 

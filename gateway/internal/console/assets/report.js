@@ -3,6 +3,7 @@
 import { download, get } from './api.js';
 import { h } from './dom.js';
 import { count, dateTime, number } from './format.js';
+import { noHost } from './record.js';
 import { badge, button, facts, later, section, table } from './widgets.js';
 
 /** @typedef {import('./api.js').Types} Types */
@@ -38,7 +39,7 @@ function destinationRow(destination) {
       .filter(([, list]) => list).map(([how, list]) => h('div', {}, h('span', { class: 'muted' }, `${p.protocol} ${how} `), list !== '*' && list?.replaceAll(',', ', '))));
   const addresses = (destination.addresses ?? []).filter((address) => address !== destination.host);
   return [
-    [h('b', {}, destination.host), destination.swept && ` (a sweep of ${number(destination.swept)} addresses)`,
+    [h('b', {}, destination.host || noHost), destination.swept && ` (a sweep of ${number(destination.swept)} addresses)`,
       h('div', { class: 'muted' }, addresses.slice(0, 4).join(', '), addresses.length > 4 && ' …')],
     ports, ...[destination.decrypted, destination.tunnelled, destination.out_of_band, destination.denied, destination.lookups].map(figure),
   ];
@@ -47,7 +48,7 @@ function destinationRow(destination) {
 /** @param {Types['Report']} report */
 function gaps({ lost, gaps: stretches, expired, totals: t, unresolved }) {
   const statements = [
-    lost ? `Records lost: ${number(lost)}.` : 'No record was lost.',
+    lost ? `Records lost: ${number(lost)}.` : stretches?.length ? 'Some records may be missing.' : 'No record was lost.',
     expired && `Records removed by the quota or the age limit: ${number(expired)}.`,
     t.cut && `Exchanges of which only the start was kept: ${number(t.cut)}.`,
     t.failed && `Attempts that were let through but failed: ${number(t.failed)}.`,
@@ -55,7 +56,7 @@ function gaps({ lost, gaps: stretches, expired, totals: t, unresolved }) {
     unresolved?.length && `Unresolved, so their rules allowed nothing: ${unresolved.join(', ')}.`,
   ].filter(Boolean);
   return section('Gaps', h('ul', {}, statements.map((text) => h('li', {}, text))),
-    !!stretches?.length && table(['From', 'To', 'Cause', 'Records#'], stretches.map((g) => [dateTime(g.from), dateTime(g.to), g.cause, number(g.records)])));
+    !!stretches?.length && table(['From', 'To', 'Cause', 'Records#'], stretches.map((g) => [dateTime(g.from), dateTime(g.to), g.cause, figure(g.records) || 'unknown'])));
 }
 
 /** @param {Types['CaidoReport']} report */
