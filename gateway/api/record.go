@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"net"
 	"strconv"
@@ -77,7 +78,7 @@ func (r Record) MarshalJSON() ([]byte, error) {
 	type sparse Record
 	switch r.Kind {
 	case "http":
-		return json.Marshal(struct {
+		return marshalPlain(struct {
 			sparse
 			Method string `json:"method"`
 			Path   string `json:"path"`
@@ -87,7 +88,7 @@ func (r Record) MarshalJSON() ([]byte, error) {
 			Error  string `json:"error"`
 		}{sparse(r), r.Method, r.Path, r.Query, r.TLS, r.Status, r.Error})
 	case "raw":
-		return json.Marshal(struct {
+		return marshalPlain(struct {
 			sparse
 			PortRanges string `json:"port_ranges"`
 			OpenPorts  []int  `json:"open_ports"`
@@ -95,7 +96,16 @@ func (r Record) MarshalJSON() ([]byte, error) {
 			Bytes      uint64 `json:"bytes"`
 		}{sparse(r), r.PortRanges, append([]int{}, r.OpenPorts...), r.Packets, r.Bytes})
 	}
-	return json.Marshal(sparse(r))
+	return marshalPlain(sparse(r))
+}
+
+// marshalPlain leaves it to the caller's encoder whether <, > and & are escaped.
+func marshalPlain(v any) ([]byte, error) {
+	var b bytes.Buffer
+	e := json.NewEncoder(&b)
+	e.SetEscapeHTML(false)
+	err := e.Encode(v)
+	return bytes.TrimSuffix(b.Bytes(), []byte("\n")), err
 }
 
 // URL returns the URL of an HTTP record, without a default port.
