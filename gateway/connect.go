@@ -40,7 +40,7 @@ func Connect(dir string) (*api.Client, io.Closer, error) {
 
 func controlTransport(dir string) *http.Transport {
 	return &http.Transport{
-		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return DialControl(ctx, dir) },
+		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dialControl(ctx, dir) },
 		MaxIdleConnsPerHost: 16,
 	}
 }

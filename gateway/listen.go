@@ -98,13 +98,14 @@ func boundTo(listeners ...net.Listener) []netip.AddrPort {
 
 // reachableAt returns the address at which this host reaches a listener, or "" if it is off.
 func reachableAt(ln net.Listener) string {
-	for _, addr := range boundTo(ln) {
-		if addr.Addr().IsUnspecified() {
-			addr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
-		}
-		return addr.String()
+	if ln == nil {
+		return ""
 	}
-	return ""
+	addr := boundTo(ln)[0]
+	if addr.Addr().IsUnspecified() {
+		addr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
+	}
+	return addr.String()
 }
 
 const (

@@ -65,8 +65,8 @@ func ListenControl(dir string) (net.Listener, error) {
 	return l, nil
 }
 
-// DialControl connects to the control socket in a folder.
-func DialControl(ctx context.Context, dir string) (conn net.Conn, err error) {
+// dialControl connects to the control socket in a folder.
+func dialControl(ctx context.Context, dir string) (conn net.Conn, err error) {
 	err = withSocketPath(dir, func(path string) error {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
 		return err
@@ -76,7 +76,7 @@ func DialControl(ctx context.Context, dir string) (conn net.Conn, err error) {
 
 // Running reports whether a gateway is running in a data folder.
 func Running(dir string) bool {
-	conn, err := DialControl(context.Background(), dir)
+	conn, err := dialControl(context.Background(), dir)
 	if err == nil {
 		conn.Close()
 	}

@@ -193,6 +193,16 @@ func TestClientsOfOneGatewayShareNothing(t *testing.T) {
 			if seen := ask("Authorization: Bearer "+token[1], "{ requests(first: 100) { edges { node { path } } } }"); !strings.Contains(seen, "/of-blue") || strings.Contains(seen, "/of-red") {
 				t.Errorf("blue sees %s", seen)
 			}
+
+			suggested := func(when string) {
+				got := g.Must("egress", "suggest")
+				if !strings.Contains(got, "name = \"red\"\n[client.egress]\nallow = [\n  \"blue.test\"") || strings.Contains(got, "[egress]") {
+					t.Errorf("%s, what red was refused is not suggested for red alone:\n%s", when, got)
+				}
+			}
+			suggested("while it runs")
+			g.Stop()
+			suggested("afterwards")
 		})
 	}
 }

@@ -87,6 +87,8 @@ type Check struct {
 // A Suggestion is a rule that would allow recorded denials or audited traffic.
 type Suggestion struct {
 	Rule string `json:"rule"`
+	// Client is the [[client]] whose traffic it was. Without one, the rule is for all.
+	Client string `json:"client,omitempty"`
 	// Private is set when the rule needs private = true to pass the address guard.
 	Private  bool      `json:"private,omitempty"`
 	Hosts    []string  `json:"hosts"`

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -105,9 +107,16 @@ The workload chose these destinations, so read the rules before you paste them.`
 func (a *app) suggestionsAsFlags(suggestions []api.Suggestion) string {
 	var flags []string
 	for _, s := range suggestions {
+		add := "`outlatch egress add "
 		if s.Private {
-			a.log.Warn(s.Rule + " is private, which no flag can say; use `outlatch egress add --private " + shellQuote(s.Rule) + "`")
-		} else {
+			add += "--private "
+		}
+		switch {
+		case s.Client != "":
+			a.log.Warn(s.Rule + " is for one client, which no flag can say; use " + add + "--client " + s.Client + " " + shellQuote(s.Rule) + "`")
+		case s.Private:
+			a.log.Warn(s.Rule + " is private, which no flag can say; use " + add + shellQuote(s.Rule) + "`")
+		default:
 			flags = append(flags, "--allow "+shellQuote(s.Rule))
 		}
 	}
@@ -115,6 +124,22 @@ func (a *app) suggestionsAsFlags(suggestions []api.Suggestion) string {
 }
 
 func suggestionsAsTOML(suggestions []api.Suggestion) string {
+	byClient := map[string][]api.Suggestion{}
+	for _, s := range suggestions {
+		byClient[s.Client] = append(byClient[s.Client], s)
+	}
+	var parts []string
+	for _, client := range slices.Sorted(maps.Keys(byClient)) {
+		if client == "" {
+			parts = append(parts, rulesAsTOML("egress", byClient[client]))
+		} else {
+			parts = append(parts, fmt.Sprintf("[[client]] # merge this into its entry\nname = %q\n%s", client, rulesAsTOML("client.egress", byClient[client])))
+		}
+	}
+	return strings.Join(parts, "\n")
+}
+
+func rulesAsTOML(table string, suggestions []api.Suggestion) string {
 	var list, tables strings.Builder
 	for _, s := range suggestions {
 		comment := strconv.Itoa(s.Attempts) + " attempts"
@@ -125,7 +150,7 @@ func suggestionsAsTOML(suggestions []api.Suggestion) string {
 			comment += fmt.Sprintf(" on %d hosts: %s", len(s.Hosts), strings.Join(s.Hosts[:min(len(s.Hosts), 5)], ", "))
 		}
 		if s.Private {
-			fmt.Fprintf(&tables, "\n[[egress.rule]] # %s\nrule = %q\nprivate = true\n", comment, s.Rule)
+			fmt.Fprintf(&tables, "\n[[%s.rule]] # %s\nrule = %q\nprivate = true\n", table, comment, s.Rule)
 		} else {
 			fmt.Fprintf(&list, "  %q, # %s\n", s.Rule, comment)
 		}
@@ -133,5 +158,5 @@ func suggestionsAsTOML(suggestions []api.Suggestion) string {
 	if list.Len() == 0 {
 		return strings.TrimPrefix(tables.String(), "\n")
 	}
-	return "[egress]\nallow = [\n" + list.String() + "]\n" + tables.String()
+	return "[" + table + "]\nallow = [\n" + list.String() + "]\n" + tables.String()
 }

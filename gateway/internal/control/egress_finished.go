@@ -27,15 +27,23 @@ func NewFinishedEgress(ctx context.Context, journal Journal, traffic *Traffic) (
 		return nil, err
 	}
 	saved.Running = false
+	var clients []string
+	if _, err := journal.Get(ctx, clientsKey, &clients); err != nil {
+		return nil, err
+	}
+	file := &config.File{}
+	for _, name := range clients {
+		file.Clients = append(file.Clients, config.Client{Name: name})
+	}
 
 	// The rules' texts are enough to tell which denials were allowed later on.
 	var in Inputs
 	for _, r := range saved.Rules {
-		if rule, err := egress.ParseRule(egress.Action(r.Action), r.Rule); err == nil && r.Client == "" {
-			in.Rules = append(in.Rules, config.Rule{Rule: rule})
+		if rule, err := egress.ParseRule(egress.Action(r.Action), r.Rule); err == nil {
+			in.Rules = append(in.Rules, config.Rule{Rule: rule, Client: r.Client})
 		}
 	}
-	e, err := NewEgress(in, &config.File{})
+	e, err := NewEgress(in, file)
 	if err != nil {
 		return nil, err
 	}

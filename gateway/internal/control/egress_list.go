@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -14,10 +15,11 @@ import (
 	"github.com/outlatch/outlatch/gateway/api"
 )
 
-// The journal's documents, which the report reads.
+// The journal's documents, which are read when the gateway has ended.
 const (
 	egressKey  = "egress"
 	changesKey = "changes"
+	clientsKey = "clients"
 	maxChanges = 1000
 )
 
@@ -176,7 +178,12 @@ func (e *Egress) record(ctx context.Context, change api.Change) {
 		change.Warnings = []string{fmt.Sprintf("%d rules added and %d removed: too many to list", added, removed)}
 	}
 	e.changes = append(e.changes[max(0, len(e.changes)+1-maxChanges):], change)
-	if err := r.Journal.Put(context.WithoutCancel(ctx), changesKey, e.changes); err != nil {
+	var clients []string
+	for _, c := range e.current.Load().clients {
+		clients = append(clients, c.Name)
+	}
+	ctx = context.WithoutCancel(ctx)
+	if err := errors.Join(r.Journal.Put(ctx, changesKey, e.changes), r.Journal.Put(ctx, clientsKey, clients)); err != nil {
 		e.in.Logger.Warn("cannot save the history of the policy", "error", err)
 	}
 	e.SaveState(ctx)

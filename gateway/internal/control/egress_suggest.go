@@ -1,8 +1,8 @@
 package control
 
 import (
-	"cmp"
 	"context"
+	"slices"
 
 	"github.com/outlatch/outlatch/egress"
 	"github.com/outlatch/outlatch/gateway/api"
@@ -18,8 +18,13 @@ func (e *Egress) Suggest(ctx context.Context) ([]api.Suggestion, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A peer that is no client was refused for who it is, and no rule would help.
+	denials = slices.DeleteFunc(denials, func(d api.Denial) bool { return d.Sandbox == "" })
 	s := e.current.Load()
-	return suggest.Rules(denials, func(sandbox string) *egress.Policy {
-		return cmp.Or(s.client(sandbox), s.everyone).Policy
+	return suggest.Rules(denials, func(sandbox string) (string, *egress.Policy) {
+		if c := s.client(sandbox); c != nil && c != s.everyone {
+			return c.Name, c.Policy
+		}
+		return "", s.everyone.Policy
 	}), nil
 }

@@ -22,7 +22,8 @@ type need struct {
 }
 
 type needKey struct {
-	host egress.Host
+	client string
+	host   egress.Host
 	// prefix is "" for web traffic, or "tcp://" and the like. Where a narrowed
 	// rule covers the host already, it is a method and scheme, and path is set.
 	prefix, path string
@@ -32,25 +33,26 @@ type needKey struct {
 var standardPorts = egress.Ports{{First: 80, Last: 80}, {First: 443, Last: 443}}
 
 func (n *need) shape() shape {
-	s := shape{prefix: n.prefix, suffix: n.path, private: n.private}
+	s := shape{client: n.client, prefix: n.prefix, suffix: n.path, private: n.private}
 	if n.prefix != "icmp://" && (n.prefix != "" || len(n.ports.Without(standardPorts)) > 0) {
 		s.suffix = ":" + n.ports.String() + n.path
 	}
 	return s
 }
 
-func needsOf(denials []api.Denial, policy func(sandbox string) *egress.Policy) []*need {
+func needsOf(denials []api.Denial, clientOf func(sandbox string) (string, *egress.Policy)) []*need {
 	needs := map[needKey]*need{}
 	asked := map[string]bool{}
 	for _, d := range denials {
 		asked[d.Host] = true
 	}
 	for _, d := range denials {
-		p := policy(d.Sandbox)
+		client, p := clientOf(d.Sandbox)
 		n, ok := needOf(d, p)
 		if !ok || d.Kind == string(egress.KindDNS) && fromSearchList(d.Host, asked, p) {
 			continue
 		}
+		n.client = client
 		if have, ok := needs[n.needKey]; ok {
 			n.ports, n.attempts, n.last = n.ports.Union(have.ports), n.attempts+have.attempts, later(n.last, have.last)
 		}

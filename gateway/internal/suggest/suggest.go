@@ -21,15 +21,16 @@ const (
 
 // A shape is a rule without its host: what goes before and after it.
 type shape struct {
+	client         string
 	prefix, suffix string
 	private        bool
 }
 
-// Rules returns suggestions, the most attempted first. policy gives a sandbox's
-// present policy, so that what it allows by now is left out.
-func Rules(denials []api.Denial, policy func(sandbox string) *egress.Policy) []api.Suggestion {
+// Rules returns suggestions, the most attempted first. clientOf gives a sandbox's
+// [[client]] name, if it has one, and its present policy, so that what it allows by now is left out.
+func Rules(denials []api.Denial, clientOf func(sandbox string) (string, *egress.Policy)) []api.Suggestion {
 	byShape := map[shape]map[string]*api.Suggestion{}
-	for _, n := range needsOf(denials, policy) {
+	for _, n := range needsOf(denials, clientOf) {
 		s := n.shape()
 		if byShape[s] == nil {
 			byShape[s] = map[string]*api.Suggestion{}
@@ -38,7 +39,7 @@ func Rules(denials []api.Denial, policy func(sandbox string) *egress.Policy) []a
 	}
 	suggestions := []api.Suggestion{}
 	for s, byHost := range byShape {
-		if s == (shape{}) {
+		if s == (shape{client: s.client}) {
 			foldSets(byHost)
 		}
 		foldWildcards(byHost)
@@ -48,13 +49,13 @@ func Rules(denials []api.Denial, policy func(sandbox string) *egress.Policy) []a
 			}
 			// Paths come from the workload, and not every one is a rule.
 			if r, err := egress.ParseRule(egress.Allow, s.prefix+host+s.suffix); err == nil {
-				suggestion.Rule, suggestion.Private = r.String(), s.private
+				suggestion.Rule, suggestion.Client, suggestion.Private = r.String(), s.client, s.private
 				suggestions = append(suggestions, *suggestion)
 			}
 		}
 	}
 	slices.SortFunc(suggestions, func(a, b api.Suggestion) int {
-		return cmp.Or(cmp.Compare(b.Attempts, a.Attempts), cmp.Compare(a.Rule, b.Rule))
+		return cmp.Or(cmp.Compare(b.Attempts, a.Attempts), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Client, b.Client))
 	})
 	return suggestions
 }

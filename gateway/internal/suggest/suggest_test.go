@@ -35,6 +35,10 @@ func TestSuggestions(t *testing.T) {
 		want    []string
 	}{
 		"one rule for a host's lookups and requests": {append(lookups("a.test"), request("GET", "a.test", 443, "/", "")), []string{"a.test"}},
+		"clients stay apart": {
+			append(lookups("pypi.org"), api.Denial{Kind: "dns", Verdict: "denied", Host: "pypi.org", Sandbox: "ci"}, api.Denial{Kind: "dns", Verdict: "denied", Host: "files.pythonhosted.org", Sandbox: "ci"}),
+			[]string{"@pypi for ci", "pypi.org"},
+		},
 		"ports merge": {
 			[]api.Denial{probe("tcp", "db.test", "22"), probe("tcp", "db.test", "23-25"), probe("icmp", "2001:db8::1", ""), request("GET", "a.test", 8443, "/", "")},
 			[]string{"a.test:8443", "icmp://[2001:db8::1]", "tcp://db.test:22-25"},
@@ -51,8 +55,8 @@ func TestSuggestions(t *testing.T) {
 		},
 	} {
 		var got []string
-		for _, s := range Rules(tt.denials, func(string) *egress.Policy { return policy }) {
-			got = append(got, s.Rule+map[bool]string{true: " (private)"}[s.Private])
+		for _, s := range Rules(tt.denials, func(sandbox string) (string, *egress.Policy) { return sandbox, policy }) {
+			got = append(got, s.Rule+map[bool]string{true: " for " + s.Client}[s.Client != ""]+map[bool]string{true: " (private)"}[s.Private])
 		}
 		if !slices.Equal(got, tt.want) {
 			t.Errorf("%s: %q, want %q", name, got, tt.want)

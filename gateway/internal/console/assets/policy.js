@@ -81,15 +81,18 @@ function ruleRow(rule) {
 }
 
 /** @param {Types['Suggestion']} denial */
-function denialRow({ rule, hosts, attempts, last, private: isPrivate }) {
+const keyOf = ({ client = '', rule }) => `${client} ${rule}`;
+
+/** @param {Types['Suggestion']} denial */
+function denialRow({ rule, client, hosts, attempts, last, private: isPrivate }) {
   const names = hosts ?? [];
   return [
     [...names.slice(0, 4).map((host) => h('div', {}, h('a', { href: link('traffic', { q: hostFilter(host) }) }, host))),
       names.length > 4 && `and ${names.length - 4} more`],
-    [h('code', {}, rule), ' ', isPrivate && badge('private addresses', 'audited')],
+    [h('code', {}, rule), client && ` for ${client}`, ' ', isPrivate && badge('private addresses', 'audited')],
     number(attempts),
     clock(last),
-    button('Allow', () => addRule({ rule, private: isPrivate }), { 'aria-label': `Allow ${rule}` }),
+    button('Allow', () => addRule({ rule, client, private: isPrivate }), { 'aria-label': client ? `Allow ${rule} for ${client}` : `Allow ${rule}` }),
   ];
 }
 
@@ -182,8 +185,8 @@ export function policyPage(root, signal) {
       /** @type {Types['Suggestion'][]} */
       const denied = await get('/egress/suggestions', {}, signal);
       // A steady order, so that a row does not move from under the pointer.
-      for (const { rule } of denied) if (!places.has(rule)) places.set(rule, places.size);
-      denied.sort((a, b) => (places.get(a.rule) ?? 0) - (places.get(b.rule) ?? 0));
+      for (const key of denied.map(keyOf)) if (!places.has(key)) places.set(key, places.size);
+      denied.sort((a, b) => (places.get(keyOf(a)) ?? 0) - (places.get(keyOf(b)) ?? 0));
       redraw(denials, denied, () => (denied.length
         ? table(['Destination', 'The rule that would allow it', 'Attempts#', 'Last', ''], denied.slice(0, shownRules).map(denialRow))
         : h('p', { class: 'muted' }, 'Nothing is waiting for a rule. What the sandbox is refused will be listed here.')));
