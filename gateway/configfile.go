@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"errors"
 
 	"github.com/outlatch/outlatch/gateway/api"
 	"github.com/outlatch/outlatch/gateway/internal/config"
@@ -16,15 +17,19 @@ type ConfigFile struct {
 	Found bool
 	// StateDir is where trust is recorded.
 	StateDir string
+	// Gone lists the nearer files that were trusted and have since been removed, with whatever they denied.
+	Gone []string
 }
 
 // FindConfig returns the nearest outlatch.toml in dir or above it, if there is one.
 func FindConfig(dir, stateDir string) ConfigFile {
-	path := config.Find(dir)
-	return ConfigFile{Path: path, Found: path != "", StateDir: stateDir}
+	path, gone := config.Find(dir, stateDir)
+	return ConfigFile{Path: path, Found: path != "", StateDir: stateDir, Gone: gone}
 }
 
-func (c ConfigFile) source() config.Source { return config.Source(c) }
+func (c ConfigFile) source() config.Source {
+	return config.Source{Path: c.Path, Found: c.Found, StateDir: c.StateDir}
+}
 
 // A Review is what a user needs in order to trust a config file.
 type Review struct {
@@ -53,3 +58,11 @@ func (c ConfigFile) Review() (Review, error) {
 
 // Trust records the content that the user reviewed, whatever the file holds by now.
 func (c ConfigFile) Trust(content []byte) error { return c.source().Trust(content) }
+
+// ForgetGone accepts that the files in Gone were removed.
+func (c ConfigFile) ForgetGone() (err error) {
+	for _, path := range c.Gone {
+		err = errors.Join(err, config.Source{Path: path, StateDir: c.StateDir}.Forget())
+	}
+	return err
+}

@@ -25,6 +25,9 @@ func isTerminal(stream any) bool {
 
 // requireTrust shows a found file that is new or changed, and succeeds only if the user accepts it.
 func (a *app) requireTrust(ctx context.Context, file gateway.ConfigFile) error {
+	for _, path := range file.Gone {
+		a.log.Warn(path + " is gone, and its deny rules with it; if you removed it, run `outlatch egress trust`")
+	}
 	if !file.Found {
 		return nil
 	}
@@ -102,7 +105,15 @@ On a terminal you are asked first.`,
 			if err != nil {
 				return err
 			}
-			if file.Path == "" {
+			if err := file.ForgetGone(); err != nil {
+				return err
+			}
+			for _, path := range file.Gone {
+				fmt.Fprintf(a.stdout, "forgot %s\n", inert(path))
+			}
+			if file.Path == "" && file.Gone != nil {
+				return nil
+			} else if file.Path == "" {
 				return errors.New("there is no outlatch.toml in this folder or above it")
 			}
 			review, err := file.Review()

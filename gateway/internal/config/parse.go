@@ -21,15 +21,19 @@ const MaxSize = 16 << 20
 // Name is the file that [Find] looks for.
 const Name = "outlatch.toml"
 
-// Find returns the nearest outlatch.toml in dir or above it, or "".
-func Find(dir string) string {
+// Find returns the nearest outlatch.toml in dir or above it, or "", and the
+// paths on the way at which the user trusted one that is no longer there.
+func Find(dir, stateDir string) (found string, gone []string) {
 	for {
 		path := filepath.Join(dir, Name)
 		if _, err := os.Lstat(path); err == nil {
-			return path
+			return path, gone
+		}
+		if content, _ := (Source{Path: path, StateDir: stateDir}).Trusted(); len(content) > 0 {
+			gone = append(gone, path)
 		}
 		if dir == filepath.Dir(dir) {
-			return ""
+			return "", gone
 		}
 		dir = filepath.Dir(dir)
 	}

@@ -71,6 +71,9 @@ func (s Source) Trust(content []byte) error {
 	return owner.WriteFile(s.copyPath(), content)
 }
 
+// Forget drops what was trusted at the path.
+func (s Source) Forget() error { return os.Remove(s.copyPath()) }
+
 // Edit changes the file on disk, and returns it as it was and as it is now.
 // A trusted file stays trusted; one that someone else changed does not become so.
 func (s Source) Edit(change func(*File) (*File, error)) (before, after *File, err error) {
