@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -42,8 +41,8 @@ func (g *Gateway) checkChain() error {
 	if err != nil {
 		return api.Invalidf("--caido-ca: %v", err)
 	}
-	pool, err := parseCA(content)
-	if err != nil {
+	pool := x509.NewCertPool()
+	if err := addCertificates(pool, content); err != nil {
 		return api.Invalidf("--caido-ca: %s: %v", c.CA, err)
 	}
 	g.proxyConf.Chain.Roots = func(context.Context) (*x509.CertPool, error) { return pool, nil }
@@ -60,19 +59,6 @@ func isListener(u *url.URL, listener config.ListenAddr) bool {
 	_, targetPort, _ := net.SplitHostPort(target.String())
 	addr, _ := netip.ParseAddr(host)
 	return target == listener || port == targetPort && target.Loopback() && (host == "" || addr.IsUnspecified())
-}
-
-func parseCA(content []byte) (*x509.CertPool, error) {
-	pool := x509.NewCertPool()
-	if pool.AppendCertsFromPEM(content) {
-		return pool, nil
-	}
-	cert, err := x509.ParseCertificate(content)
-	if err != nil {
-		return nil, errors.New("not a certificate, as PEM or DER")
-	}
-	pool.AddCert(cert)
-	return pool, nil
 }
 
 // A fetchedCA asks Caido for its certificate when it is needed, and again from
@@ -127,5 +113,6 @@ func (f *fetchedCA) fetch(ctx context.Context) (*x509.CertPool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseCA(content)
+	pool := x509.NewCertPool()
+	return pool, addCertificates(pool, content)
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 
@@ -63,17 +64,24 @@ func loadRoots(files []string) (*x509.CertPool, error) {
 		roots = x509.NewCertPool()
 	}
 	for _, file := range files {
-		pem, err := os.ReadFile(file)
+		content, err := os.ReadFile(file)
 		if err != nil {
 			return nil, err
 		}
-		if cert, err := x509.ParseCertificate(pem); err == nil {
-			roots.AddCert(cert)
-		} else if !roots.AppendCertsFromPEM(pem) {
-			return nil, errors.New(file + " holds no certificate, as PEM or DER")
+		if err := addCertificates(roots, content); err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
 		}
 	}
 	return roots, nil
+}
+
+func addCertificates(pool *x509.CertPool, content []byte) error {
+	if cert, err := x509.ParseCertificate(content); err == nil {
+		pool.AddCert(cert)
+	} else if !pool.AppendCertsFromPEM(content) {
+		return errors.New("not a certificate, as PEM or DER")
+	}
+	return nil
 }
 
 // localPages answers those who ask the proxy port for a page of its own.
@@ -91,7 +99,13 @@ func localPages(ca *mitm.CA) http.Handler {
 
 func (g *Gateway) configureAdmin() error {
 	a := g.file.Admin
-	if a.TLSCert == "" || !g.addresses.admin.On() {
+	if !g.addresses.admin.On() {
+		return nil
+	}
+	if a.TLSCert == "" {
+		if !g.addresses.admin.Loopback() {
+			g.options.Logger.Warn("the admin port is open beyond loopback without TLS, so its token crosses the network in the clear; set admin.tls_cert and tls_key")
+		}
 		return nil
 	}
 	cert, err := tls.LoadX509KeyPair(a.TLSCert, a.TLSKey)

@@ -74,7 +74,7 @@ func openFinished(dir string) (http.Handler, io.Closer, error) {
 
 // Offline returns a client for the policy that the options describe, with no
 // gateway: it lists and checks the rules, and its edits change the config file
-// alone. If DataDir is set, suggestions come from the records there.
+// alone. It has no records.
 func Offline(o Options) (*api.Client, io.Closer, error) {
 	o.setDefaults()
 	policy, file, err := o.loadPolicy()
@@ -89,15 +89,6 @@ func Offline(o Options) (*api.Client, io.Closer, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	var traffic *control.Traffic
-	closer := io.Closer(closerFunc(func() error { return nil }))
-	if o.DataDir != "" {
-		s, err := openRecords(o.DataDir)
-		if err != nil {
-			return nil, nil, err
-		}
-		traffic, closer = control.NewTraffic(s, nil), s
-	}
-	policy.Use(idle.Dialer(), traffic)
-	return api.NewClient(inProcessURL, "", httpapi.InProcess(httpapi.New(traffic, policy))), closer, nil
+	policy.Use(idle.Dialer(), nil)
+	return api.NewClient(inProcessURL, "", httpapi.InProcess(httpapi.New(nil, policy))), closerFunc(func() error { return nil }), nil
 }

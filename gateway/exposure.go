@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"net"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
-
-	"github.com/outlatch/outlatch/gateway/internal/config"
 )
 
 // Inputs are what a gateway reads besides its data folder and its config file.
@@ -34,13 +33,14 @@ func (g *Gateway) Inputs() Inputs {
 	for _, c := range p.ClientCertificates {
 		in.Public, in.Private = append(in.Public, c.Cert), append(in.Private, c.Key)
 	}
+	given, _ := g.options.secrets() // New has checked them
+	secrets := slices.Concat(g.file.Secrets, given)
 	for _, c := range g.file.Clients {
 		in.Private, in.Variables = append(in.Private, c.PasswordFile), append(in.Variables, c.PasswordEnv)
+		secrets = append(secrets, c.Secrets...)
 	}
-	for _, secrets := range g.secrets() {
-		for _, s := range secrets {
-			in.Private, in.Variables = append(in.Private, s.File), append(in.Variables, s.Variable())
-		}
+	for _, s := range secrets {
+		in.Private, in.Variables = append(in.Private, s.File), append(in.Variables, s.Variable())
 	}
 	in.addPeer(p.Upstream.URL)
 	g.caidoInputs(&in)
@@ -58,40 +58,23 @@ func (in *Inputs) addPeer(u *url.URL) {
 	}
 }
 
-// secrets returns the secrets by client; "" is the default one.
-func (g *Gateway) secrets() map[string][]config.Secret {
-	given, _ := g.options.secrets() // New has checked them
-	all := map[string][]config.Secret{"": slices.Concat(g.file.Secrets, given)}
-	for _, c := range g.file.Clients {
-		all[c.Name] = c.Secrets
-	}
-	return all
-}
-
-func (g *Gateway) placeholders() map[string][]string {
-	environment := map[string][]string{}
-	for client, secrets := range g.secrets() {
-		for _, s := range secrets {
-			environment[client] = append(environment[client], s.Name+"="+s.Placeholder())
-		}
-	}
-	return environment
-}
-
 // minCopyLength keeps a secret such as "1" from taking unrelated variables with it.
 const minCopyLength = 8
 
-// Conceal returns environ without the variables that secrets come from, and
-// without any that holds a copy of a secret under another name.
+// Conceal returns environ without the variables that secrets and passwords
+// come from, and without any that holds a copy of one under another name.
 func (g *Gateway) Conceal(environ []string) []string {
-	variables, credentials := g.Inputs().Variables, g.policy.Credentials()
+	variables := g.Inputs().Variables
+	var values []string
+	for _, c := range g.policy.Credentials() {
+		values = append(values, c.Value)
+	}
+	for _, name := range variables {
+		values = append(values, strings.TrimSpace(os.Getenv(name)))
+	}
 	return slices.DeleteFunc(slices.Clone(environ), func(pair string) bool {
 		name, value, _ := strings.Cut(pair, "=")
-		for _, c := range credentials {
-			if len(c.Value) >= minCopyLength && strings.Contains(value, c.Value) {
-				return true
-			}
-		}
-		return slices.Contains(variables, name)
+		holds := func(secret string) bool { return len(secret) >= minCopyLength && strings.Contains(value, secret) }
+		return slices.Contains(variables, name) || slices.ContainsFunc(values, holds)
 	})
 }

@@ -97,7 +97,7 @@ type Info struct {
 
 	// CA is the PEM certificate that workloads must trust.
 	CA string `json:"ca"`
-	// Environment holds NAME=PLACEHOLDER for each secret, by client; "" is the default one.
+	// Environment holds NAME=PLACEHOLDER for each secret, under every client's name; "" is the default one.
 	Environment map[string][]string `json:"environment,omitempty"`
 }
 
@@ -108,7 +108,7 @@ func (g *Gateway) describe(topology enforce.Topology, l *listeners, token string
 		Audit: g.options.Audit || g.file.Egress.Audit, ConfigFile: g.file.Path,
 		Proxy: reachableAt(l.proxy), Admin: reachableAt(l.admin), Metrics: reachableAt(l.metrics),
 		CA:          string(g.proxyConf.CA.PEM()),
-		Environment: g.placeholders(),
+		Environment: g.policy.Placeholders(),
 	}
 	if scheme := "http"; info.Admin != "" {
 		if g.adminTLS != nil {
@@ -125,6 +125,15 @@ func (f *dataFolder) publish(info Info) error {
 		return err
 	}
 	return owner.WriteFile(filepath.Join(f.dir, infoFile), append(content, '\n'))
+}
+
+// republish keeps the placeholders in the data folder in step with a reload.
+func (g *Gateway) republish(folder *dataFolder) {
+	info := g.info
+	info.Environment = g.policy.Placeholders()
+	if err := folder.publish(info); err != nil {
+		g.options.Logger.Warn("cannot update "+infoFile+", so `outlatch env` may lack new secrets", "error", err)
+	}
 }
 
 // ReadInfo describes the gateway that last became ready in a data folder.

@@ -111,7 +111,12 @@ func (g *Gateway) serve(parts *crew, folder *dataFolder, topology enforce.Topolo
 	err = g.policy.Start(parts.ctx, control.Running{
 		Topology: topology, Enforcer: g.enforcer, Journal: g.store,
 		Listeners: boundTo(l.proxy, l.admin, l.metrics),
-		Changed:   g.proxy.Recheck, Reloaded: g.observeReload,
+		Changed:   g.proxy.Recheck,
+		Reloaded: func(err error) {
+			if g.observeReload(err); err == nil && g.started() {
+				g.republish(folder)
+			}
+		},
 	})
 	if err != nil {
 		return err

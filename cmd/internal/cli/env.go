@@ -133,6 +133,13 @@ func (a *app) clientEnvironment(client string) ([]string, error) {
 		return nil, errors.New("no gateway with a proxy port has run here; start `outlatch serve` first, or name its folder with --data")
 	}
 	f := known[i]
+	if client == f.Name {
+		client = ""
+	}
+	placeholders, ok := f.Environment[client]
+	if !ok && client != "" {
+		return nil, api.Invalidf("--client: this gateway has no client named %q", client)
+	}
 	if !gateway.Running(f.dir) {
 		a.log.Warn("the gateway is not running; these are the settings of its last start")
 	}
@@ -140,5 +147,5 @@ func (a *app) clientEnvironment(client string) ([]string, error) {
 	if err := errors.Join(gateway.MakeFolder(trustDir), sandbox.WriteTrust(trustDir, []byte(f.CA))); err != nil {
 		return nil, err
 	}
-	return append(sandbox.ClientEnv(trustDir, &url.URL{Scheme: "http", Host: f.Proxy}, os.Environ()), f.Environment[client]...), nil
+	return append(sandbox.ClientEnv(trustDir, &url.URL{Scheme: "http", Host: f.Proxy}, os.Environ()), placeholders...), nil
 }

@@ -105,6 +105,21 @@ func (e *Egress) Credentials() []mitm.Credential {
 	return slices.Concat(slices.Collect(maps.Values(e.current.Load().secrets.credentials))...)
 }
 
+// Placeholders returns NAME=PLACEHOLDER for the secrets of each client, even one that has none; "" is the default client.
+func (e *Egress) Placeholders() map[string][]string {
+	s := e.current.Load()
+	all := map[string][]string{"": {}}
+	for _, c := range s.clients {
+		all[c.Name] = []string{}
+	}
+	for client, credentials := range s.secrets.credentials {
+		for _, c := range credentials {
+			all[client] = append(all[client], c.Name+"="+c.Placeholder)
+		}
+	}
+	return all
+}
+
 // scope returns the value of [config.Rule.Client] for the rules of a named client.
 func (e *Egress) scope(client string) (string, error) {
 	c, err := e.Client(client)
