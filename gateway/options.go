@@ -83,7 +83,7 @@ func (o *Options) loadPolicy() (*control.Egress, *config.File, error) {
 	source := o.Config.source()
 	in := control.Inputs{
 		Name: o.Name, Source: source, Watch: o.WatchConfig && source.Path != "",
-		Audit: o.Audit, Hosts: o.Hosts, Own: o.Own, Logger: o.Logger,
+		Audit: o.Audit, Hosts: o.Hosts, HostsFile: config.SystemHosts(), Own: o.Own, Logger: o.Logger,
 	}
 	for _, given := range o.Rules {
 		rule, err := egress.ParseRule(egress.Action(given.Action), given.Text)

@@ -45,15 +45,30 @@ func (f *File) addHosts(name string, value any) error {
 	return nil
 }
 
-// SystemHosts returns the entries of the system's hosts file. Like the system's
-// resolver, it passes over what it cannot read.
-func SystemHosts() map[string][]netip.Addr {
-	path := "/etc/hosts"
+// A HostsFile is the path of a file in the format of /etc/hosts.
+type HostsFile string
+
+// SystemHosts returns the system's hosts file.
+func SystemHosts() HostsFile {
 	if runtime.GOOS == "windows" {
-		path = filepath.Join(os.Getenv("SystemRoot"), "System32", "drivers", "etc", "hosts")
+		return HostsFile(filepath.Join(os.Getenv("SystemRoot"), "System32", "drivers", "etc", "hosts"))
 	}
-	content, _ := os.ReadFile(path)
+	return "/etc/hosts"
+}
+
+// Entries returns the file's names. Like the system's resolver, it passes over what it cannot read.
+func (h HostsFile) Entries() map[string][]netip.Addr {
+	content, _ := os.ReadFile(string(h))
 	return parseHostsFile(string(content))
+}
+
+// Version changes when the file does.
+func (h HostsFile) Version() string {
+	info, err := os.Stat(string(h))
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(info.ModTime().UnixNano(), info.Size())
 }
 
 func parseHostsFile(content string) map[string][]netip.Addr {

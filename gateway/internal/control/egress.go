@@ -29,6 +29,7 @@ type Inputs struct {
 	Secrets   []config.Secret
 	AllowFrom []netip.Prefix
 	Hosts     map[string][]netip.Addr
+	HostsFile config.HostsFile
 	Own       []netip.Addr
 
 	Logger *slog.Logger
@@ -140,8 +141,8 @@ const (
 	journalInterval = 30 * time.Second
 )
 
-// Run drops rules as they expire, follows this host's addresses and, if asked,
-// the file. When ctx ends it saves the last state of the rules.
+// Run drops rules as they expire, follows this host's addresses and hosts file and, if asked,
+// the config file. When ctx ends it saves the last state of the rules.
 func (e *Egress) Run(ctx context.Context) error {
 	upkeep, journal := time.NewTicker(upkeepInterval), time.NewTicker(journalInterval)
 	defer upkeep.Stop()
@@ -168,7 +169,8 @@ func (e *Egress) refresh(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := e.current.Load()
-	if (s.nextExpiry.IsZero() || time.Now().Before(s.nextExpiry)) && slices.Equal(s.own, e.ownAddresses(s.own)) {
+	expired := !s.nextExpiry.IsZero() && !time.Now().Before(s.nextExpiry)
+	if !expired && slices.Equal(s.own, e.ownAddresses(s.own)) && s.hostsVersion == e.in.HostsFile.Version() {
 		return
 	}
 	change, err := e.apply(ctx, "expire", s.desired)

@@ -54,11 +54,12 @@ type desired struct {
 // proxy, replay and check all follow the same one.
 type snapshot struct {
 	desired
-	inForce    []heldRule
-	lapsed     []heldRule
-	nextExpiry time.Time
-	own        []netip.Addr
-	allowFrom  []netip.Prefix
+	inForce      []heldRule
+	lapsed       []heldRule
+	nextExpiry   time.Time
+	own          []netip.Addr
+	hostsVersion string
+	allowFrom    []netip.Prefix
 
 	everyone *mitm.Client
 	clients  []namedClient
@@ -71,15 +72,16 @@ type namedClient struct {
 
 func (e *Egress) compile(d desired) *snapshot {
 	s := &snapshot{
-		desired:   d,
-		own:       e.ownAddresses(e.in.Own),
-		allowFrom: slices.Concat(e.in.AllowFrom, config.Prefixes(d.file.Proxy.AllowFrom)),
+		desired:      d,
+		own:          e.ownAddresses(e.in.Own),
+		hostsVersion: e.in.HostsFile.Version(),
+		allowFrom:    slices.Concat(e.in.AllowFrom, config.Prefixes(d.file.Proxy.AllowFrom)),
 	}
 	s.sortRules(time.Now())
 
 	settings := egress.Settings{
 		Audit:      e.in.Audit || d.file.Egress.Audit,
-		Hosts:      config.SystemHosts(),
+		Hosts:      e.in.HostsFile.Entries(),
 		ByNameOnly: slices.Collect(maps.Keys(e.in.Hosts)),
 		WebPorts:   d.file.WebPorts,
 		Own:        s.own,

@@ -315,6 +315,21 @@ func TestUndoingABadEditOfAWatchedFileEndsTheAlarm(t *testing.T) {
 	})
 }
 
+func TestStaticHostsFollowTheHostsFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "hosts")
+		r := newPolicyRig(t, "", Inputs{HostsFile: config.HostsFile(path)})
+		r.run()
+		for _, addr := range []string{"10.0.0.5", "10.0.0.50"} {
+			r.ok(nil, os.WriteFile(path, []byte(addr+" db.test\n"), 0o644))
+			time.Sleep(2 * upkeepInterval)
+			if client, _ := r.Client(""); fmt.Sprint(client.Policy.StaticHost("db.test")) != "["+addr+"]" {
+				t.Errorf("db.test is at %v, want %s", client.Policy.StaticHost("db.test"), addr)
+			}
+		}
+	})
+}
+
 func TestAProposalAllowsNothingUntilItIsApproved(t *testing.T) {
 	r, ctx := newPolicyRig(t, "", Inputs{}), t.Context()
 	asked, err := r.Propose(ctx, api.NewRule{Rule: "Bücher.test", Rate: " 5 / second", Reason: "to read"})
