@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,40 +77,44 @@ func accountEntry(file, key string) []string {
 	return nil
 }
 
-// workspaceMounts binds the workspace and covers what it must not expose.
+// workspaceMounts binds the workspace and covers what it must not expose. The
+// folders on the way are mounted on themselves, so that they cannot be renamed.
 func (c *Container) workspaceMounts() ([]docker.Mount, error) {
-	root, err := filepath.EvalSymlinks(c.spec.Workspace)
-	if err != nil {
-		return nil, err
-	}
-	mounts := []docker.Mount{{Host: root, Target: containerWorkspace}}
-	hidden := c.hidden()
-	// In order, a folder comes before what it holds.
-	for _, name := range slices.Sorted(slices.Values(slices.Concat(hidden, c.spec.ReadOnly))) {
-		resolved, err := filepath.EvalSymlinks(name)
-		if err != nil {
-			continue
-		}
-		rel, err := filepath.Rel(root, resolved)
-		if err != nil || !filepath.IsLocal(rel) {
-			continue
-		}
-		if rel == "." {
+	root, hidden := realPath(c.spec.Workspace), c.hidden()
+	mounts := map[string]docker.Mount{root: {Host: root}}
+	for _, name := range slices.Concat(c.spec.ReadOnly, hidden) {
+		real, passed := follow(name)
+		if real == root {
 			return nil, fmt.Errorf("the workspace %s holds the gateway's own files; choose another folder", root)
 		}
-		cover := docker.Mount{Host: resolved, Target: path.Join(containerWorkspace, filepath.ToSlash(rel)), ReadOnly: true}
-		if slices.ContainsFunc(mounts[1:], func(m docker.Mount) bool {
-			return strings.HasPrefix(cover.Target+"/", m.Target+"/") && m.Host == "" || m.Target == cover.Target
-		}) {
-			continue
-		}
-		if slices.Contains(hidden, name) {
-			cover.Host = os.DevNull
-			if info, err := os.Stat(resolved); err == nil && info.IsDir() {
-				cover.Host = ""
+		for _, entry := range passed {
+			info, err := os.Lstat(entry)
+			_, mounted := mounts[entry]
+			switch {
+			case err != nil, !within(entry, root):
+			case info.Mode().Type() == fs.ModeSymlink:
+				return nil, fmt.Errorf("the container could replace the link %s, which leads to the gateway's own files; name them by their real path, %s", entry, real)
+			case entry != real:
+				if !mounted {
+					mounts[entry] = docker.Mount{Host: entry}
+				}
+			case !slices.Contains(hidden, name):
+				mounts[entry] = docker.Mount{Host: entry, ReadOnly: true}
+			case info.IsDir():
+				mounts[entry] = docker.Mount{ReadOnly: true}
+			default:
+				mounts[entry] = docker.Mount{Host: os.DevNull, ReadOnly: true}
 			}
 		}
-		mounts = append(mounts, cover)
 	}
-	return mounts, nil
+	var list []docker.Mount
+	// In order, a folder comes before what it holds.
+	for _, entry := range slices.Sorted(maps.Keys(mounts)) {
+		m := mounts[entry]
+		m.Target = path.Join(containerWorkspace, strings.TrimPrefix(entry, root))
+		if !slices.ContainsFunc(list, func(above docker.Mount) bool { return above.Host == "" && within(m.Target, above.Target) }) {
+			list = append(list, m)
+		}
+	}
+	return list, nil
 }

@@ -141,3 +141,11 @@ func TestWorkspaceKeepsItsShapeAndNotTheGatewaysFiles(t *testing.T) {
 		t.Errorf("the reload missed the new file: %v", r)
 	}
 }
+
+func TestMountedWorkspaceCannotSwapTheConfig(t *testing.T) {
+	l, _ := containerLab(t)
+	l.Host.Must("sh", "-ec", "mkdir -p etc/scan; echo '[egress]' >etc/scan/policy.toml; ln -s etc/scan/policy.toml link.toml")
+	containerWant(t, containerRun(l.Host, "tools", "--bind", "--config", "etc/scan/policy.toml", "--data", "etc/records", "--", "sh", "-c",
+		"mv etc/scan etc/old || mv etc old || { touch etc/scan/new && ls etc/records etc/scan; }"), 0, "etc/records:\n\netc/scan:\nnew\npolicy.toml\n", "")
+	containerWant(t, containerRun(l.Host, "tools", "--bind", "--config", "link.toml", "--", "true"), 125, "", "real path")
+}
