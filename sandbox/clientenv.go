@@ -61,6 +61,11 @@ func ClientEnv(trustDir string, proxy *url.URL, environ []string) []string {
 	return append(env, "JAVA_TOOL_OPTIONS="+options)
 }
 
+// withoutMerged returns pairs without those whose value [ClientEnv] keeps within its own.
+func withoutMerged(pairs []string) []string {
+	return slices.DeleteFunc(slices.Clone(pairs), func(pair string) bool { return strings.HasPrefix(pair, "JAVA_TOOL_OPTIONS=") })
+}
+
 var proxyVariables = []string{"http_proxy", "https_proxy", "all_proxy"}
 
 func proxyEnv(proxy *url.URL) []string {

@@ -47,11 +47,12 @@ func (c *Container) createWorkload(ctx context.Context, image docker.Image) erro
 	}
 	present := setenv(image.Env, c.spec.Env...)
 	provided := slices.Concat(ClientEnv(containerTrust, nil, present), cacheEnv(containerCache, present, nil), c.ready.Env)
+	given := withoutMerged(c.spec.Env)
 	config := docker.Config{
 		Name: c.owner.name(workloadRole), Labels: c.owner.labels(workloadRole), Image: image.ID,
 		// With an entrypoint given, the engine adds nothing of the image's.
 		Entrypoint: argv[:1], Cmd: argv[1:], Init: !ownInit,
-		Env: setenv(provided, c.spec.Env...), User: c.spec.User, Capabilities: c.spec.Capabilities,
+		Env: setenv(provided, given...), User: c.spec.User, Capabilities: c.spec.Capabilities,
 		Stdin: !c.spec.Idle, Terminal: c.spec.Terminal && !c.spec.Idle,
 		Network: "container:" + c.holder.ID,
 		Mounts:  []docker.Mount{{Volume: c.owner.name(helperVolume), Target: helperDir, ReadOnly: true}},
@@ -70,7 +71,7 @@ func (c *Container) createWorkload(ctx context.Context, image docker.Image) erro
 	if c.workload, err = c.engine.Create(ctx, config); err != nil {
 		return fmt.Errorf("creating the container: %w", err)
 	}
-	if err := c.installTrust(ctx, image, setenv(provided, overrides(provided, c.spec.Env)...)); err != nil {
+	if err := c.installTrust(ctx, image, setenv(provided, overrides(provided, given)...)); err != nil {
 		return fmt.Errorf("making the container trust the gateway: %w", err)
 	}
 	if c.spec.Workspace == "" || c.spec.Bind {

@@ -37,9 +37,7 @@ func (s *Sandbox) environment(g Gateway) []string {
 	default:
 		env = setenv(env, "NMAP_UNPRIVILEGED=1")
 	}
-	return setenv(env, slices.DeleteFunc(slices.Clone(g.Env), func(pair string) bool {
-		return strings.HasPrefix(pair, "JAVA_TOOL_OPTIONS=") // merged above
-	})...)
+	return setenv(env, withoutMerged(g.Env)...)
 }
 
 // misleads reports whether an inherited variable would be wrong in the sandbox.

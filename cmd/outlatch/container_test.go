@@ -155,6 +155,7 @@ func TestHostIsReachedOnlyByARuleThatNamesIt(t *testing.T) {
 	sb.Must("egress", "add", "host.docker.internal")
 	containerWant(t, sb.Sh("curl -fsS http://host.docker.internal"), 0, "host", "")
 	containerWant(t, containerRun(l.Host, "tools", "--target", "http://localhost:80", "--", "true"), 125, "", "host.docker.internal")
+	containerWant(t, containerRun(l.Host, "tools", "--metrics", "0.0.0.0:9481", "--", "true"), 125, "", "only on loopback")
 }
 
 func TestContainerGatewayMeetsCaidoOnBothLoopbacks(t *testing.T) {
@@ -199,6 +200,9 @@ func TestAnyImageRunsUnmodified(t *testing.T) {
 		env -i curl -sS https://ok.test
 		env -i sh -ec '. /etc/profile.d/outlatch.sh; grep -qF "$0" $SSL_CERT_FILE'  `+strings.Fields(string(ownRoot))[3]+`
 		exit 7`), 7, "entry\n1000\non /image /mine\nok", "")
+
+	containerWant(t, containerRun(l.Host, "tools", "--env", "JAVA_TOOL_OPTIONS=-Xmx1g", "--", "sh", "-c", "echo ${JAVA_TOOL_OPTIONS%%=*}"),
+		0, "-Xmx1g -Djavax.net.ssl.trustStore\n", "")
 
 	containerWant(t, containerRun(l.Host, "tools", "--", "no-such-command"), 127, "", "no-such-command")
 	containerWant(t, containerRun(l.Host, "tools", "--detach", "--", "no-such-command"), 127, "", "no-such-command")

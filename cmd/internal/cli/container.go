@@ -13,6 +13,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/outlatch/outlatch/egress"
 	"github.com/outlatch/outlatch/gateway"
@@ -162,6 +163,12 @@ func (a *app) checkLoopback(o gateway.Options) error {
 			return fmt.Errorf("--resolver %s: the gateway's container cannot reach this machine's loopback; name another address", resolver)
 		}
 	}
+	// Any other address would be the gateway container's, on the engine's bridge.
+	for flag, address := range map[string]string{"--listen": o.Listen, "--admin": o.Admin, "--metrics": o.Metrics} {
+		if host, port, err := net.SplitHostPort(strings.TrimSpace(address)); err == nil && !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback() {
+			return fmt.Errorf("%s %s: with --image the gateway listens only on loopback; write 127.0.0.1:%s", flag, address, port)
+		}
+	}
 	return nil
 }
 
@@ -187,10 +194,6 @@ func forwardListeners(c *sandbox.Container, dataDir string) error {
 		c.Forward(ln, "tcp", address)
 	}
 	return nil
-}
-
-func (a *app) reclaimContainers(ctx context.Context, dataDir string) error {
-	return sandbox.ReclaimContainers(ctx, dataDir)
 }
 
 func diagnoseEngine(ctx context.Context) []finding {

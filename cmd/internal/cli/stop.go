@@ -11,6 +11,7 @@ import (
 
 	"github.com/outlatch/outlatch/cmd/internal/running"
 	"github.com/outlatch/outlatch/gateway/api"
+	"github.com/outlatch/outlatch/sandbox"
 )
 
 // How long a supervisor gets to flush and clean up, beyond the workload's grace.
@@ -101,7 +102,7 @@ func (a *app) stop(ctx context.Context, r running.Registry, e running.Entry, gra
 		crashed, err = true, r.Remote(e).Kill(ctx)
 	}
 	if err == nil && crashed && e.Image != "" {
-		err = a.reclaimContainers(ctx, e.Data)
+		err = sandbox.ReclaimContainers(ctx, e.Data)
 	}
 	if err != nil {
 		return err
