@@ -80,8 +80,11 @@ func helperIdle(argv []string) {
 		<-stop
 		return
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = cmd.Wait()
+	}()
 	_ = cmd.Process.Signal(<-stop)
 	<-ended
 }

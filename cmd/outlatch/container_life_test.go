@@ -132,3 +132,11 @@ func TestDoctorTriesTheEngine(t *testing.T) {
 		t.Errorf("without access: %q", line)
 	}
 }
+
+func TestMCPExecRunsInAContainer(t *testing.T) {
+	l, _ := containerLab(t)
+	l.Machine("ok.test").Web(lab.Text("from the origin"))
+	sb := l.Host.Sandbox("--image", "tools", "--allow", "ok.test")
+	got := trafficAgent(t, l, "--data", sb.Dir)("exec", `{"command": "ls -d /.outlatch && curl -sS https://ok.test; exit 37"}`)
+	runExpect(t, "the tool's answer", got, "/.outlatch", "from the origin", `"exit_code":37`)
+}
