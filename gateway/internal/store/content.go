@@ -125,7 +125,10 @@ func (d *decoder) bytes() []byte {
 // Content returns a record's messages, which are empty unless its kind is http.
 func (s *Store) Content(ctx context.Context, id int64) (Content, error) {
 	var at location
-	err := s.reads.QueryRowContext(ctx, "SELECT t.segment, r.start, r.length"+fromRecords+"r.id = ?", id).Scan(&at.segment, &at.start, &at.length)
+	locate, err := s.prepared(ctx, "SELECT t.segment, r.start, r.length"+fromRecords+"r.id = ?")
+	if err == nil {
+		err = locate.QueryRowContext(ctx, id).Scan(&at.segment, &at.start, &at.length)
+	}
 	if errors.Is(err, sql.ErrNoRows) {
 		return Content{}, ErrNotFound
 	} else if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,7 +19,7 @@ const recordFields = `r.id, r.time, r.duration, r.status, r.path, r.query, r.req
 	t.method, t.tls, t.version, t.source, t.query_type, t.error, t.error_code, t.notes, t.cut, t.chained`
 
 // scanRecord reads recordFields, and any further columns into more.
-func (s *Store) scanRecord(rows *sql.Rows, more ...any) (api.Record, error) {
+func (s *Store) scanRecord(rows interface{ Scan(...any) error }, more ...any) (api.Record, error) {
 	var (
 		r                      api.Record
 		began, duration, state int64
@@ -55,11 +56,33 @@ func (s *Store) records(ctx context.Context, where condition, tail string) ([]ap
 
 // Record returns one record.
 func (s *Store) Record(ctx context.Context, id int64) (api.Record, error) {
-	found, err := s.records(ctx, condition{"r.id = ?", []any{id}}, "")
-	if err != nil || len(found) == 0 {
-		return api.Record{}, cmp.Or(err, ErrNotFound)
+	lookUp, err := s.prepared(ctx, "SELECT "+recordFields+fromRecords+"r.id = ?")
+	if err != nil {
+		return api.Record{}, err
 	}
-	return found[0], nil
+	r, err := s.scanRecord(lookUp.QueryRowContext(ctx, id))
+	if errors.Is(err, sql.ErrNoRows) {
+		err = ErrNotFound
+	}
+	return r, err
+}
+
+// prepared returns a constant query's statement, which lasts as long as the
+// store. Compiling a look-up by id costs more than running it, and an export, a
+// sitemap and the mirror make one for each record.
+func (s *Store) prepared(ctx context.Context, query string) (*sql.Stmt, error) {
+	if stmt, ok := s.lookUps.Load(query); ok {
+		return stmt.(*sql.Stmt), nil
+	}
+	stmt, err := s.reads.PrepareContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	kept, raced := s.lookUps.LoadOrStore(query, stmt)
+	if raced {
+		_ = stmt.Close()
+	}
+	return kept.(*sql.Stmt), nil
 }
 
 // Seq returns the number of the latest change.

@@ -53,6 +53,8 @@ type Store struct {
 	writes *sql.DB // one connection; nil if the folder cannot be written
 	probes *probes
 
+	lookUps sync.Map // see prepared
+
 	queue  queue
 	losses losses
 
