@@ -146,17 +146,28 @@ func TestAnAmbiguousPathNeitherLeavesAnAllowedPrefixNorSlipsPastADeny(t *testing
 		"/admin;v=1/x", "/admin./x", "/admin%00/x", "/admin/../api/x", "admin/x", "http://ok.test/admin/x",
 		"/api/%c0%ae%c0%ae/admin/x", "/%c1%a1dmin/x", "/%e0%81%a1dmin/x", "/ａdmin/x", "/api/%EF%BC%8E%EF%BC%8E%EF%BC%8Fadmin/x",
 		"/api/" + strings.Repeat("%25252e;a//.\\", 40) + strings.Repeat("/..", 90) + "/admin/x",
+		"/api/%2e%2e/admin/" + strings.Repeat("x", maxReadingBytes),
 	} {
 		if allow.Decide(request(path)).Passes() {
-			t.Errorf("%s left /api/*", path)
+			t.Errorf("%.80s left /api/*", path)
 		}
 		if deny.Decide(request(path)).Passes() {
-			t.Errorf("%s slipped past the deny of /admin/*", path)
+			t.Errorf("%.80s slipped past the deny of /admin/*", path)
 		}
 	}
 	for _, path := range []string{"/api/x", "/api/v1.2/a%20b.txt", "/%61pi/x", "/api/@acme%2fwidget", "/api/a/../b", "/api//x;y", "/api/x?next=/../../admin/x", "/api/%zz", "/api/admin/x"} {
 		if !allow.Decide(request(path)).Passes() || !deny.Decide(request(path)).Passes() {
 			t.Errorf("%s was refused", path)
+		}
+	}
+}
+
+func TestAMethodInLowerCaseIsDeniedAndNotAllowed(t *testing.T) {
+	f := flow(t, "ok.test")
+	f.Method = "delete"
+	for _, rules := range []string{"ok.test; deny DELETE ok.test", "DELETE ok.test"} {
+		if policy(t, Settings{}, rules).Decide(f).Passes() {
+			t.Errorf("it passes under %q", rules)
 		}
 	}
 }

@@ -134,7 +134,7 @@ func (g *Gateway) serveHTTP(ln net.Listener, handler http.Handler, tlsConfig *tl
 		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), apiDrainTime)
 		defer cancel()
 		if server.Shutdown(drain) != nil {
-			server.Close()
+			_ = server.Close() // Shutdown has closed the listener
 		}
 		<-stopped
 		return nil

@@ -104,6 +104,16 @@ func TestAnyRunOfEditsLeavesTheRulesAskedFor(t *testing.T) {
 	}
 }
 
+func TestASpliceThatGivesOtherRulesIsRefused(t *testing.T) {
+	f, err := Parse(Name, []byte("egress.deny = ['no.test']\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := f.edit(f.tally(), func(d *draft) { d.splice(0, 0, "# ") }); err == nil {
+		t.Error("an edit that lost a deny rule was accepted")
+	}
+}
+
 func TestOurEditsKeepTrustAndNeverBlessAnothers(t *testing.T) {
 	dir := t.TempDir()
 	found := Source{Path: filepath.Join(dir, Name), Found: true, StateDir: filepath.Join(dir, "state")}

@@ -147,6 +147,15 @@ func TestAFilePastTheSizeLimitIsRefusedUnread(t *testing.T) {
 	}
 }
 
+func TestOnlyARegularFileIsRead(t *testing.T) {
+	// A device or a FIFO would otherwise read as an empty file, which is valid.
+	for _, path := range []string{os.DevNull, t.TempDir()} {
+		if _, err := (Source{Path: path}).Load(); err == nil || !strings.Contains(err.Error(), "not a regular file") {
+			t.Errorf("%s: %v", path, err)
+		}
+	}
+}
+
 func TestTheHostsFileIsReadAsTheSystemReadsIt(t *testing.T) {
 	got := parseHostsFile("# 10.0.0.9 no.test\r\n10.0.0.5\tDB.test db # old.test\nfe80::1%lo0 zoned\nnonsense\n2001:db8::5 db.test\n")
 	want := map[string][]netip.Addr{

@@ -3,6 +3,7 @@ package suggest
 import (
 	"cmp"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -92,7 +93,7 @@ func needOf(d api.Denial, p *egress.Policy) (*need, bool) {
 		flow.Layer, n.prefix = egress.Packets, d.Protocol+"://"
 	case kind == egress.KindTunnel && !d.TLS && !standardPorts.Contains(flow.Port):
 		flow.Layer, n.prefix = egress.Stream, cmp.Or(d.Protocol, "tcp")+"://"
-	case kind == egress.KindHTTP && d.Latest.Method != "CONNECT":
+	case kind == egress.KindHTTP && d.Latest.Method != http.MethodConnect:
 		flow.Scheme = map[bool]string{false: "http", true: "https"}[d.TLS]
 		narrowed := p.Decide(flow).Verdict == egress.Allowed && !n.private
 		if flow.Method, flow.Path = d.Latest.Method, d.Latest.Path; narrowed {
