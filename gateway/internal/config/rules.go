@@ -220,6 +220,9 @@ func (o RuleOptions) Parse(text string) (*egress.Rule, error) {
 	return r.With(options)
 }
 
+// ErrExpiry is wrapped by the error for an expiry that cannot be read.
+var ErrExpiry = errors.New("bad expiry")
+
 // parseExpiry reads a TOML date or time, quoted or not. One without a zone is
 // local, and a date alone lasts to the end of that day.
 func parseExpiry(value any) (time.Time, error) {
@@ -238,5 +241,5 @@ func parseExpiry(value any) (time.Time, error) {
 			return parseExpiry(unquoted.V)
 		}
 	}
-	return time.Time{}, fmt.Errorf("bad expiry %q: write a date or a time, as in 2030-01-31 or 2030-01-31T18:00:00Z", fmt.Sprint(value))
+	return time.Time{}, fmt.Errorf("%w %q: write a date or a time, as in 2030-01-31 or 2030-01-31T18:00:00Z", ErrExpiry, fmt.Sprint(value))
 }

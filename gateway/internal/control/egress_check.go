@@ -37,9 +37,22 @@ func (e *Egress) Check(ctx context.Context, destination, client string) (api.Che
 		e.route(c, flow, decision, &check)
 	}
 	if decision.Rule == nil && !decision.Guarded {
-		check.NearMisses, check.Allow = c.Policy.NearMisses(flow), flow.Rule()
+		check.NearMisses, check.Allow = c.Policy.NearMisses(flow), ruleToAllow(c.Policy, flow)
 	}
 	return check, nil
+}
+
+// ruleToAllow returns a rule for the flow's host or, if that would undo a limit
+// on the host's methods or paths, for this request alone.
+func ruleToAllow(p *egress.Policy, flow egress.Flow) string {
+	connection := flow
+	connection.Method = ""
+	if flow.Layer == egress.Web && p.Decide(connection).Verdict == egress.Allowed {
+		if r, err := egress.ParseRule(egress.Allow, flow.Method+" "+flow.Scheme+"://"+flow.Host.JoinPort(flow.Port)+flow.Path); err == nil {
+			return r.String()
+		}
+	}
+	return flow.Rule()
 }
 
 // resolve gives the flow's addresses their say.

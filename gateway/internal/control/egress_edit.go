@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -30,7 +31,9 @@ func (e *Egress) parse(n api.NewRule) (config.Rule, error) {
 		options.Expires = n.Expires
 	}
 	r, err := options.Parse(n.Rule)
-	if err != nil {
+	if errors.Is(err, config.ErrExpiry) {
+		return config.Rule{}, api.Invalidf("%v, or a duration such as 2h", err)
+	} else if err != nil {
 		return config.Rule{}, api.Invalidf("%v", err)
 	}
 	if expires := r.Options().Expires; !expires.IsZero() && expires.Before(time.Now()) {

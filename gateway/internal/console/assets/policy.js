@@ -33,7 +33,8 @@ async function announce(edit) {
     ...(change.added ?? []).map((rule) => `Added ${rule.action} ${rule.rule}.`),
     ...(change.removed ?? []).map((rule) => `Removed ${rule.rule}.`),
   ];
-  const lasts = change.saved_to ? `Saved to ${change.saved_to}.` : change.kind === 'reload' ? '' : 'This lasts for this run.';
+  // An edit that was not saved comes with a warning that says so.
+  const lasts = change.saved_to ? `Saved to ${change.saved_to}.` : '';
   toast(what.length ? `${what.length > 3 ? `${count(what.length, 'rule')} changed.` : what.join(' ')} ${lasts}` : 'The policy is unchanged.');
   for (const warning of change.warnings ?? []) toast(warning, 'warning');
   await gateway.refresh();
