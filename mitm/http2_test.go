@@ -274,7 +274,7 @@ func TestHTTP2StreamsShareAConnectionAndDoNotBlockEachOther(t *testing.T) {
 			}
 			stalled.Add(1 << 16)
 		}
-		io.Copy(rw, r.Body)
+		_, _ = io.Copy(rw, r.Body)
 	})
 	c := w.httpClient(transparent, true)
 	defer must(c.Get("https://api.test/unread")).Body.Close()

@@ -54,7 +54,7 @@ func TestBodilessResponsesAndLengths(t *testing.T) {
 				rw.WriteHeader(http.StatusNotModified)
 			default:
 				rw.Header().Set("Content-Length", "4321")
-				io.WriteString(rw, blob)
+				_, _ = io.WriteString(rw, blob)
 			}
 		})
 		c := w.httpClient(d, clientH2)
@@ -86,7 +86,7 @@ func TestInterimResponsesExpectAndTrailers(t *testing.T) {
 			interim = append(interim, code)
 			return nil
 		}}
-		req := must(http.NewRequestWithContext(httptrace.WithClientTrace(t.Context(), trace), "PUT", "https://up.test/", io.MultiReader(strings.NewReader("body"))))
+		req := must(http.NewRequestWithContext(httptrace.WithClientTrace(t.Context(), trace), http.MethodPut, "https://up.test/", io.MultiReader(strings.NewReader("body"))))
 		req.Header.Set("Expect", "100-continue")
 		req.Trailer = http.Header{"Sum": {"7"}}
 		resp, err := c.Do(req)
@@ -108,7 +108,7 @@ func TestStreamIsLiveAndOnRecordBeforeItEnds(t *testing.T) {
 		w := newWorld(t, allow("llm.test"))
 		left := make(chan struct{})
 		w.web("llm.test", originH2, func(rw http.ResponseWriter, r *http.Request) {
-			io.WriteString(rw, "data: 1\n\n")
+			_, _ = io.WriteString(rw, "data: 1\n\n")
 			http.NewResponseController(rw).Flush()
 			<-r.Context().Done()
 			close(left)
@@ -153,7 +153,7 @@ func TestCutBodyIsNotEndedAsIfWhole(t *testing.T) {
 		w := newWorld(t, allow("dl.test"))
 		read := make(chan struct{})
 		w.web("dl.test", originH2, func(rw http.ResponseWriter, _ *http.Request) {
-			io.WriteString(rw, "part")
+			_, _ = io.WriteString(rw, "part")
 			http.NewResponseController(rw).Flush()
 			<-read
 			panic(http.ErrAbortHandler)
@@ -212,7 +212,7 @@ func TestLargeBodiesStreamInFlatMemory(t *testing.T) {
 		}
 		w.web("big.test", mix[1], func(rw http.ResponseWriter, r *http.Request) {
 			rw.Header().Set("Received", measured(r.Body))
-			io.Copy(rw, noise(size))
+			_, _ = io.Copy(rw, noise(size))
 		})
 		before := liveHeap()
 		resp := must(w.httpClient(transparent, mix[0]).Post("https://big.test/", "", noise(size)))

@@ -57,7 +57,7 @@ func TestSecretIsPutInAndMaskedComingBack(t *testing.T) {
 			rw.Header().Set("Echo", key)
 			fmt.Fprintln(rw, key == "a "+secret, password == secret, r.URL.RawQuery, string(must(io.ReadAll(r.Body))))
 			for _, piece := range []string{r.Header.Get("Authorization") + "|" + key[:len(key)-9], key[len(key)-9:]} {
-				io.WriteString(rw, piece)
+				_, _ = io.WriteString(rw, piece)
 				http.NewResponseController(rw).Flush()
 			}
 			rw.Header().Set(http.TrailerPrefix+"Late", key)
@@ -93,11 +93,11 @@ func TestSecretIsMaskedInEveryCoding(t *testing.T) {
 	w.web("api.test", true, func(rw http.ResponseWriter, r *http.Request) {
 		rw.Header().Set("Content-Encoding", r.URL.RawQuery)
 		if r.URL.Path == "/corrupt" {
-			io.WriteString(rw, "not compressed")
+			_, _ = io.WriteString(rw, "not compressed")
 			return
 		}
 		enc := encoders[r.URL.RawQuery](rw)
-		io.WriteString(enc, padding+secret+".")
+		_, _ = io.WriteString(enc, padding+secret+".")
 		enc.Close()
 	})
 	for _, h2 := range []bool{false, true} {
@@ -123,7 +123,7 @@ func TestCompressedStreamFromASecretsHostIsLive(t *testing.T) {
 	w.web("api.test", false, func(rw http.ResponseWriter, r *http.Request) {
 		rw.Header().Set("Content-Encoding", "gzip")
 		enc := gzip.NewWriter(rw)
-		io.WriteString(enc, "ends as the secret begins: sk-re")
+		_, _ = io.WriteString(enc, "ends as the secret begins: sk-re")
 		enc.Flush()
 		http.NewResponseController(rw).Flush()
 		<-r.Context().Done()
@@ -175,8 +175,8 @@ func TestSecretIsMaskedInWebSocketMessages(t *testing.T) {
 	w.web("api.test", false, func(rw http.ResponseWriter, r *http.Request) {
 		conn := must(websocket.Accept(rw, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1}))
 		key, message := r.Header.Get("X-Key"), must(conn.Writer(r.Context(), websocket.MessageText))
-		io.WriteString(message, "<"+key[:9])
-		io.WriteString(message, key[9:]+">")
+		_, _ = io.WriteString(message, "<"+key[:9])
+		_, _ = io.WriteString(message, key[9:]+">")
 		message.Close()
 		conn.Close(websocket.StatusNormalClosure, key)
 	})
@@ -185,7 +185,7 @@ func TestSecretIsMaskedInWebSocketMessages(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	_, text, _ := conn.Read(t.Context())
 	assertEqual(t, "message", string(text), "<"+stars+">")
 	_, _, err = conn.Read(t.Context())
@@ -196,6 +196,6 @@ func TestOneHostCannotConfirmAnothersSecret(t *testing.T) {
 	w := newWorld(t, allow("other.test"), withSecret("api.test"))
 	client := w.client.Load()
 	client.Credentials = append(client.Credentials, Credential{Name: "B", Placeholder: "b", Value: "another", Hosts: []string{"other.test"}})
-	w.web("other.test", false, func(rw http.ResponseWriter, r *http.Request) { io.Copy(rw, r.Body) })
+	w.web("other.test", false, func(rw http.ResponseWriter, r *http.Request) { _, _ = io.Copy(rw, r.Body) })
 	fetch(t, w.httpClient(connect, false), "POST", "https://other.test/", strings.NewReader(secret)).assert(t, 200, secret)
 }

@@ -120,7 +120,7 @@ func TestShutdownLetsTrafficFinish(t *testing.T) {
 		w.web("dl.test", originH2, func(rw http.ResponseWriter, _ *http.Request) {
 			http.NewResponseController(rw).Flush()
 			<-more
-			io.WriteString(rw, "whole")
+			_, _ = io.WriteString(rw, "whole")
 		})
 		resp := must(w.httpClient(d, clientH2).Get("https://dl.test/"))
 		idle := w.dial(d, "dl.test", 443)
@@ -140,7 +140,7 @@ func TestShutdownCutsAndRecordsWhatIsLeft(t *testing.T) {
 		w.raw("dl.test", 7, echo)
 		w.web("dl.test", true, func(rw http.ResponseWriter, r *http.Request) {
 			http.NewResponseController(rw).Flush()
-			io.Copy(rw, noise(1<<40))
+			_, _ = io.Copy(rw, noise(1<<40))
 		})
 		w.dial(socks5, "dl.test", 7).send("x").expect("x")
 		for _, h2 := range []bool{false, true} {

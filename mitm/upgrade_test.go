@@ -13,7 +13,7 @@ import (
 
 func echoWebSocket(rw http.ResponseWriter, r *http.Request) {
 	conn := must(websocket.Accept(rw, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1}))
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(-1)
 	for {
 		kind, data, err := conn.Read(context.Background())
@@ -30,7 +30,7 @@ func dialWebSocket(t *testing.T, c *http.Client, url string, mode websocket.Comp
 		t.Fatal(err)
 	}
 	conn.SetReadLimit(-1)
-	t.Cleanup(func() { conn.CloseNow() })
+	t.Cleanup(func() { _ = conn.CloseNow() })
 	return conn
 }
 
@@ -83,7 +83,7 @@ func TestWebSocketRecordIsCappedAndACloseIsPrompt(t *testing.T) {
 	_ = conn.Write(t.Context(), websocket.MessageText, []byte("hang up"))
 	_, _, err := conn.Read(t.Context())
 	assertContains(t, fmt.Sprint(err), io.EOF.Error())
-	conn.CloseNow()
+	_ = conn.CloseNow()
 
 	x := w.exchange("/")
 	if m := x.WebSocket; len(m) != 1 || len(m[0].Data) != 1000 || m[0].Size != 1<<20 || !m[0].Cut || !x.Response.Cut {

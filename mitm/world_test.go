@@ -329,7 +329,7 @@ func (w *world) web(host string, h2 bool, handler http.HandlerFunc) {
 }
 
 func says(text string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, text) }
+	return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }
 }
 
 func (w *world) record(x *Exchange) {

@@ -20,7 +20,7 @@ import (
 
 	"github.com/coder/websocket"
 	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/h2c"
+	"golang.org/x/net/http2/h2c" //nolint:staticcheck // net/http cannot upgrade to h2c
 
 	"github.com/outlatch/outlatch/.ci/testenv"
 	"github.com/outlatch/outlatch/cmd/internal/lab"
@@ -129,7 +129,7 @@ func TestCurlThroughSOCKSAndUpgradedToH2C(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "curl")
 	l := lab.New(t)
-	l.Machine("site.test").Serve(80, &http.Server{Handler: h2c.NewHandler(clientsOrigin(t, l), new(http2.Server))})
+	l.Machine("site.test").Serve(80, &http.Server{Handler: h2c.NewHandler(clientsOrigin(t, l), new(http2.Server))}) //nolint:staticcheck // as above
 	g := l.Host.Serve("--allow", "site.test/hello/*")
 	for _, how := range []string{"--http2", "--http2-prior-knowledge"} {
 		out := l.Host.Must("curl", "-sS", how, "--proxy", "socks5h://"+g.Proxy, "-w", " %{http_version}", "http://site.test/hello/h2c")
@@ -162,7 +162,7 @@ func clientsOrigin(t *testing.T, l *lab.Lab) http.Handler {
 	serve := func(pattern, kind, content string) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", kind)
-			io.WriteString(w, content)
+			_, _ = io.WriteString(w, content)
 		})
 	}
 	mux.HandleFunc("/hello/", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "hello ", r.Proto) })
@@ -220,7 +220,7 @@ func clientsZip(files map[string]string) string {
 	archive := zip.NewWriter(&b)
 	for name, content := range files {
 		w, _ := archive.Create(name)
-		io.WriteString(w, content)
+		_, _ = io.WriteString(w, content)
 	}
 	archive.Close()
 	return b.String()
@@ -232,7 +232,7 @@ func clientsTarball(files map[string]string) string {
 	archive := tar.NewWriter(compressed)
 	for name, content := range files {
 		_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))})
-		io.WriteString(archive, content)
+		_, _ = io.WriteString(archive, content)
 	}
 	archive.Close()
 	compressed.Close()

@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -35,7 +36,7 @@ func poller(c net.Conn) func([]byte) (int, error) {
 		switch {
 		case err != nil:
 			return 0, err
-		case call.err == syscall.EAGAIN, call.err == syscall.EINTR:
+		case errors.Is(call.err, syscall.EAGAIN), errors.Is(call.err, syscall.EINTR):
 			return 0, errWouldBlock
 		case call.err != nil:
 			return 0, os.NewSyscallError("read", call.err)
