@@ -14,6 +14,7 @@ import (
 
 func main() {
 	sandbox.Init()
+	keepHeapHeadroom()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	status := cli.Main(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 	stop()
