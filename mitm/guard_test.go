@@ -226,8 +226,11 @@ func TestRecheckEndsOnlyWhatLostItsRule(t *testing.T) {
 			w.raw(host, 443, func(p *peer) {
 				p.head()
 				p.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\na")
-				<-more
-				p.send("b")
+				select {
+				case <-more:
+					p.send("b")
+				case <-t.Context().Done():
+				}
 			})
 			streams[host] = w.dial(d, host, 443).send(request(host, "/"+host))
 			streams[host].head()
@@ -241,6 +244,7 @@ func TestRecheckEndsOnlyWhatLostItsRule(t *testing.T) {
 		})
 		idle := w.dial(d, "gone.test", 80)
 		idle.send(request("gone.test", "/")).reply().assert(t, 200, "ok")
+		w.exchange("/") // until it is on record, the exchange is still one to be cut
 
 		// Another rule now allows kept.test.
 		w.setPolicy(policyOf("target kept.test"))
