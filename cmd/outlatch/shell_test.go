@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 
@@ -85,6 +86,7 @@ func TestTheTrustPromptAcceptsOnlyAYesToWhatItShowed(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer terminal.Close()
+		defer time.AfterFunc(lab.Patience, func() { _ = cmd.Process.Kill() }).Stop()
 		screen := bufio.NewReader(terminal)
 		var seen string
 		for !strings.HasSuffix(seen, "[y/N]") {
