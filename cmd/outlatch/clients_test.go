@@ -107,12 +107,15 @@ func TestRealClients(t *testing.T) {
 					data = l.Host.NewData()
 					out = l.Host.Must("outlatch", "run", "--data", data.Dir, "--allow", "site.test", "--", "sh", "-ec", c.script)
 				} else {
-					if c.tool == "node" && exec.Command("node", "--use-env-proxy", "-e", "").Run() != nil {
-						t.Skip("this Node's fetch cannot use a proxy; that needs 22.21 or 24")
-					}
 					data = l.Host.Serve("--allow", "site.test").Data
 					l.WriteFile("ca.pem", data.Must("ca"))
 					out = l.Host.Must("sh", "-ec", data.Must("env")+cmp.Or(c.explicit, c.script))
+					if c.tool == "node" && exec.Command("node", "--use-env-proxy", "-e", "").Run() != nil {
+						if records := data.Traffic(); len(records) > 0 {
+							t.Errorf("the docs say that a Node this old ignores the proxy, but it left %+v", records)
+						}
+						return
+					}
 				}
 				if !strings.Contains(out, c.want) {
 					t.Errorf("the output lacks %q:\n%s", c.want, out)

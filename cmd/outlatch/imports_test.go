@@ -56,6 +56,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		{"cmd/internal/lab", []string{".ci/testenv"}},
 		{"cmd", []string{"cmd/", "gateway", "gateway/api", "sandbox", "egress", "egress/enforce"}},
 		{"gateway/api", nil},
+		{"gateway/internal/gatewaytest", []string{"gateway", "gateway/", "mitm", "egress"}},
 		{"gateway", []string{"gateway/", "mitm", "egress", "egress/enforce"}},
 		{"sandbox", []string{"sandbox/"}},
 		{"mitm", []string{"mitm/", "egress"}},
