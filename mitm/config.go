@@ -58,6 +58,8 @@ type Peer struct {
 	Addr           netip.Addr
 	User, Password string // its proxy credentials, if it sent any
 	Transparent    bool   // it was redirected by the kernel
+	// Replay is set alone, to the name of a client, when [Proxy.Recheck] needs its policy for a replay in progress.
+	Replay string
 }
 
 // A Client is a workload with its own policy and secrets. Clients with

@@ -27,9 +27,10 @@ type Proxy struct {
 	webTLS, otherTLS *tls.Config // towards clients, with and without ALPN
 	tickets          tls.ClientSessionCache
 
-	pool  pool
-	rates rates
-	masks sync.Map // inject.Secret to inject.Mask
+	pool    pool
+	rates   rates
+	masks   sync.Map // inject.Secret to inject.Mask
+	replays sync.Map // of the *session of each replay in progress
 
 	generation atomic.Uint64 // counts calls of Recheck
 	keys       atomic.Uint64

@@ -8,21 +8,28 @@ import (
 	"github.com/outlatch/outlatch/egress"
 )
 
-// Recheck ends the exchanges, tunnels and idle origin connections that their
+// Recheck ends the exchanges, replays, tunnels and idle origin connections that their
 // client's policy no longer allows, and no others. Call it after a policy has changed.
 func (p *Proxy) Recheck() {
 	p.generation.Add(1)
 	for _, srv := range p.listening() {
 		for _, s := range srv.snapshot() {
-			for _, f := range s.snapshot() {
-				f.recheck()
-			}
+			s.recheck()
 		}
+	}
+	for s := range p.replays.Range {
+		s.(*session).recheck()
 	}
 	p.pool.retain(func(o *originConn) bool {
 		client := p.cfg.Identify(o.peer)
 		return client != nil && o.allowedBy(client.Policy, o.key.connection())
 	})
+}
+
+func (s *session) recheck() {
+	for _, f := range s.snapshot() {
+		f.recheck()
+	}
 }
 
 // track makes the flow subject to Recheck, and catches up with one that it has just missed.
@@ -42,10 +49,7 @@ func (f *flow) recheck() {
 	if !tracked {
 		return
 	}
-	client := f.session.replayer
-	if client == nil {
-		client = f.proxy.cfg.Identify(f.peer)
-	}
+	client := f.proxy.cfg.Identify(f.peer)
 	if client == nil || client.Policy == nil || client.Name != f.client.Name || !f.stillAllowed(client.Policy, addr) {
 		f.abort(&failure{status: http.StatusForbidden, code: codeDenied, byClient: true,
 			cause: errors.New("the policy changed and no longer allows it")})

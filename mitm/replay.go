@@ -24,7 +24,9 @@ func (p *Proxy) Replay(ctx context.Context, client *Client, to Origin, raw []byt
 		client = &Client{Policy: egress.NewPolicy(nil, egress.Settings{})}
 	}
 	script := &script{Reader: *bytes.NewReader(raw)}
-	s := &session{proxy: p, conn: wire.New(script), replayer: client}
+	s := &session{proxy: p, conn: wire.New(script), replayer: client, peer: Peer{Replay: client.Name}}
+	p.replays.Store(s, nil)
+	defer p.replays.Delete(s)
 	head, err := s.prepareReplay(to)
 	if err != nil {
 		head = &http1.Head{Text: string(raw[:min(len(raw), p.cfg.Limits.HeadSize)]), Version: "HTTP/1.1"}

@@ -61,6 +61,9 @@ func (e *Egress) readSecrets(file *config.File) (secrets, error) {
 // shed its identity by leaving out its password.
 func (e *Egress) Identify(peer mitm.Peer) *mitm.Client {
 	s := e.current.Load()
+	if peer.Replay != "" {
+		return s.client(peer.Replay)
+	}
 	if want, ok := s.secrets.passwords[peer.User]; ok {
 		if got := sha256.Sum256([]byte(peer.Password)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
 			return nil
