@@ -136,7 +136,9 @@ func (g *Gateway) serveHTTP(ln net.Listener, handler http.Handler, tlsConfig *tl
 		if server.Shutdown(drain) != nil {
 			_ = server.Close() // Shutdown has closed the listener
 		}
-		<-stopped
+		if err := <-stopped; !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
 		return nil
 	})
 }
