@@ -145,7 +145,7 @@ func TestRootlessRelaysWhatItCan(t *testing.T) {
 		return
 	}
 	r, work := newRig(t), newSpace(t)
-	work.sh(`ip addr add 10.213.0.2/32 dev lo; ip addr add fd13::2/128 dev lo
+	work.sh(`ip addr add 10.213.0.2/32 dev lo; ip addr add fd13::2/128 dev lo nodad
 		ip route add default dev lo src 10.213.0.2; ip -6 route add default dev lo`)
 	before := r.snapshot()
 	e, stop := r.start(Config{Topology: Rootless, Enter: work.do}, "target db.test", "target "+db6, "udp://"+other4+":123", "icmp://"+other4)

@@ -115,8 +115,8 @@ func (s *space) sh(script string, args ...any) string {
 // link joins the test's own namespace to s. Ours gets the addresses ending in 1, and s routes through them.
 func (s *space) link(name, net4, net6 string) {
 	(&space{t: s.t}).sh(`ip link add %[1]s type veth peer name eth0 netns %[4]s
-		ip addr add %[2]s1/24 dev %[1]s; ip addr add %[3]s1/64 dev %[1]s; ip link set %[1]s up`, name, net4, net6, s.path)
-	s.sh(`ip addr add %[1]s2/24 dev eth0; ip addr add %[2]s2/64 dev eth0; ip link set eth0 up
+		ip addr add %[2]s1/24 dev %[1]s; ip addr add %[3]s1/64 dev %[1]s nodad; ip link set %[1]s up`, name, net4, net6, s.path)
+	s.sh(`ip addr add %[1]s2/24 dev eth0; ip addr add %[2]s2/64 dev eth0 nodad; ip link set eth0 up
 		ip route add default via %[1]s1; ip route add default via %[2]s1`, net4, net6)
 }
 
@@ -210,7 +210,7 @@ func newRig(t *testing.T) *rig {
 	r.world.link("up0", "198.18.0.", "2001:db8:1::")
 	r.work.link("work0", "10.9.0.", "fd09::")
 	r.host.sh("ip route add default via 198.18.0.2; ip route add default via 2001:db8:1::2")
-	r.world.sh(`ip route add local 198.19.0.0/17 dev lo; ip addr add %s/128 dev lo; ip addr add %s/128 dev lo
+	r.world.sh(`ip route add local 198.19.0.0/17 dev lo; ip addr add %s/128 dev lo nodad; ip addr add %s/128 dev lo nodad
 		nft 'add table inet world; add counter inet world canary
 			add chain inet world watch { type filter hook prerouting priority -500; }
 			add rule inet world watch ip daddr %s counter name canary; add rule inet world watch ip6 daddr %[2]s counter name canary'`, db6, canary6, canary4)
