@@ -38,10 +38,12 @@ var clientsMatrix = []struct {
 	{name: "curl", tool: "curl", path: "/hello/curl", want: "hello HTTP/2.0|hello HTTP/1.1|hello HTTP/1.0|", script: `
 		for version in --http2 --http1.1 --http1.0; do curl -fsS $version https://site.test/hello/curl; printf '|'; done`},
 	{name: "wget", tool: "wget", path: "/hello/wget", want: "hello", script: `wget -qO- https://site.test/hello/wget`},
+	// libcurl 7.88 breaks its own HTTP/2 uploads when its socket fills, with or without a gateway.
 	{name: "git", tool: "git", path: "/git/repo/git-receive-pack", want: "same blob", script: `
 		git clone -q https://site.test/git/repo first
 		cd first; head -c 50000000 /dev/urandom >blob; git add blob
-		git -c user.name=t -c user.email=t@site.test commit -qm blob; git push -q origin HEAD; cd ..
+		git -c user.name=t -c user.email=t@site.test commit -qm blob
+		git -c http.version=HTTP/1.1 push -q origin HEAD; cd ..
 		git clone -q https://site.test/git/repo second; cmp first/blob second/blob; echo same blob`},
 	{name: "pip", tool: clientsPython, path: "/files/widget-1.0-py3-none-any.whl", want: "installed by pip", script: clientsPython + ` \
 		-m pip install -q --disable-pip-version-check --no-cache-dir --index-url https://site.test/simple --target lib widget
