@@ -32,6 +32,7 @@ type netfilter struct {
 	latch    *nft.Latch
 	policy   *nft.Policy
 	router   *router // for Routed
+	lanes    *lanes  // for Routed
 	relay    *relay  // for Rootless
 	recorder *recorder
 
@@ -87,6 +88,7 @@ func (k *netfilter) open() (err error) {
 	}
 	if cfg.Topology == Routed {
 		k.router = &router{conn: k.conn, latch: k.latch, logger: cfg.Logger}
+		k.lanes = newLanes(k)
 		return k.router.reclaim()
 	}
 	return nil
@@ -113,6 +115,9 @@ func (k *netfilter) claimSlot(layout *nft.Layout) (err error) {
 }
 
 func (k *netfilter) load(plan *nft.Plan) error {
+	if err := k.lanes.close(func(*lane) bool { return true }); err != nil {
+		return err
+	}
 	if k.router != nil {
 		k.router.needed = slices.ContainsFunc(plan.Zones, (*nft.Zone).PassesPackets)
 		k.router.sync()
@@ -123,9 +128,13 @@ func (k *netfilter) load(plan *nft.Plan) error {
 }
 
 func (k *netfilter) learn(z *nft.Zone, changes map[netip.Addr]nft.Class) error {
+	closeErr := k.lanes.close(func(l *lane) bool {
+		_, changed := changes[l.cargo.Dst.Addr()]
+		return changed
+	})
 	err := k.policy.Learn(z, changes)
 	k.suspect = k.suspect || err != nil
-	return err
+	return errors.Join(closeErr, err)
 }
 
 func (k *netfilter) repair() (repaired bool, err error) {
@@ -166,6 +175,9 @@ func (k *netfilter) condition() (blocked string, notes []string) {
 func (k *netfilter) run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return k.recorder.run(ctx) })
+	if k.lanes != nil {
+		g.Go(func() error { return k.lanes.run(ctx) })
+	}
 	if k.relay != nil {
 		g.Go(func() error { return k.relay.run(ctx) })
 	}

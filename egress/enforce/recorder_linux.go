@@ -81,6 +81,7 @@ func (r *recorder) logged(prefix, payload []byte) {
 			a.Kind = egress.KindTunnel
 		}
 		r.folder.Add(a)
+		r.k.lanes.notePassed(f, payload)
 	default:
 		a := r.describe(f, length, false)
 		if reason, ok := reasons[string(prefix)]; ok {
@@ -152,6 +153,7 @@ func (r *recorder) count() {
 		if packets < last[0] {
 			last = [2]uint64{}
 		}
+		r.k.lanes.noteTraffic(f, packets-last[0])
 		if packets > last[0] && r.folder.Count(r.sandbox(f), f, packets-last[0], bytes-last[1]) {
 			last = [2]uint64{packets, bytes}
 		}

@@ -68,6 +68,13 @@ func flowOf(t conntrack.Tuple) packet.Flow {
 	}
 }
 
+func tupleOf(number uint8, src, dst netip.AddrPort) conntrack.Tuple {
+	return conntrack.Tuple{
+		IP:    conntrack.IPTuple{SourceAddress: src.Addr(), DestinationAddress: dst.Addr()},
+		Proto: conntrack.ProtoTuple{Protocol: number, SourcePort: src.Port(), DestinationPort: dst.Port()},
+	}
+}
+
 // Cut visits the direct flows and ends those for which keep is false. They are
 // marked rather than deleted, so that both ends can still be told with a reset.
 func (t *Table) Cut(keep func(f packet.Flow, probe bool) bool) error {
@@ -94,10 +101,7 @@ func (t *Table) Cut(keep func(f packet.Flow, probe bool) bool) error {
 func (t *Table) Original(src, dst netip.AddrPort) (packet.Flow, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f, err := t.conn.Get(conntrack.Flow{TupleReply: conntrack.Tuple{
-		IP:    conntrack.IPTuple{SourceAddress: dst.Addr(), DestinationAddress: src.Addr()},
-		Proto: conntrack.ProtoTuple{Protocol: packet.UDP, SourcePort: dst.Port(), DestinationPort: src.Port()},
-	}})
+	f, err := t.conn.Get(conntrack.Flow{TupleReply: tupleOf(packet.UDP, dst, src)})
 	return flowOf(f.TupleOrig), err == nil && f.Mark&(nft.SlotMask|nft.KindMask) == nft.Tag(t.slot, nft.KindDirect)
 }
 

@@ -63,17 +63,30 @@ func (l *Latch) cutReply() step {
 	return slices.Concat(l.is(KindCut), isReply, not(protocol(packet.TCP)))
 }
 
-// Logged returns how many packets the latch has logged.
+// Logged returns how many packets the latch and its lanes have logged.
 func (l *Latch) Logged() (uint64, error) {
-	var n uint64
-	err := l.conn.do(func() error {
-		obj, err := l.conn.lib.GetObject(&nftables.CounterObj{Table: l.table, Name: logCounter})
+	l.lanes.Lock()
+	defer l.lanes.Unlock()
+	total := l.lanes.logged
+	for _, table := range append(slices.Clone(l.lanes.open), l.table) {
+		n, _, err := l.conn.counter(table, logCounter)
+		if err != nil {
+			return 0, err
+		}
+		total += n
+	}
+	return total, nil
+}
+
+func (c *Conn) counter(t *nftables.Table, name string) (packets, bytes uint64, err error) {
+	err = c.do(func() error {
+		obj, err := c.lib.GetObject(&nftables.CounterObj{Table: t, Name: name})
 		if counter, ok := obj.(*nftables.CounterObj); ok {
-			n = counter.Packets
+			packets, bytes = counter.Packets, counter.Bytes
 		}
 		return err
 	})
-	return n, err
+	return packets, bytes, err
 }
 
 // Traffic visits the totals, in both directions, of the direct traffic between

@@ -17,7 +17,7 @@ type Feature struct {
 
 // TryFeatures loads a rule that uses each feature. It is for a throw-away namespace, where it leaves them.
 func (c *Conn) TryFeatures() []Feature {
-	features := []Feature{{Name: "nftables tables owned by a process", Modules: "nf_tables", Err: c.own(lockTable)}}
+	features := []Feature{{Name: "nftables tables owned by a process", Modules: "nf_tables", Err: c.own(inet(lockTable))}}
 	try := func(name, modules string, build func(*batch)) {
 		features = append(features, Feature{Name: name, Modules: modules, Err: c.commit(func(b *batch) {
 			b.replace(inet(policyPrefix))

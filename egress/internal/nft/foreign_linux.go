@@ -34,11 +34,7 @@ type foreignChain struct {
 }
 
 func (c *Conn) foreignChains() ([]foreignChain, error) {
-	var chains []*nftables.Chain
-	err := c.do(func() (err error) {
-		chains, err = c.lib.ListChains()
-		return err
-	})
+	chains, err := c.chains()
 	if err != nil {
 		return nil, err
 	}

@@ -25,6 +25,7 @@ type Layout struct {
 const (
 	policyPrefix = "outlatch"
 	latchPrefix  = "outlatch_latch"
+	lanePrefix   = "outlatch_lane"
 	transitTable = "outlatch_transit"
 	lockTable    = "outlatch_lock"
 )

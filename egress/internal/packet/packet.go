@@ -41,6 +41,21 @@ func Protocol(number uint8) egress.Protocol {
 
 // Parse returns the flow and the whole length of a packet, of which b may be only the start.
 func Parse(b []byte) (f Flow, length int, ok bool) {
+	f, length, _ = split(b)
+	return f, length, f.Dst.IsValid()
+}
+
+// SYN returns the sequence number of a TCP packet that has that flag and no other.
+func SYN(b []byte) (sequence uint32, ok bool) {
+	const flags, syn = 13, 0x02
+	f, _, tcp := split(b)
+	if f.Protocol != egress.TCP || len(tcp) <= flags || tcp[flags] != syn {
+		return 0, false
+	}
+	return binary.BigEndian.Uint32(tcp[4:]), true
+}
+
+func split(b []byte) (f Flow, length int, transport []byte) {
 	var src, dst netip.Addr
 	var number uint8
 	switch {
@@ -53,13 +68,13 @@ func Parse(b []byte) (f Flow, length int, ok bool) {
 		length = 40 + int(binary.BigEndian.Uint16(b[4:]))
 		number, b = skipExtensions(b[6], b[40:])
 	default:
-		return Flow{}, 0, false
+		return Flow{}, 0, nil
 	}
 	var srcPort, dstPort uint16
 	if (number == TCP || number == UDP) && len(b) >= 4 {
 		srcPort, dstPort = binary.BigEndian.Uint16(b), binary.BigEndian.Uint16(b[2:])
 	}
-	return Flow{Protocol(number), netip.AddrPortFrom(src, srcPort), netip.AddrPortFrom(dst, dstPort)}, length, true
+	return Flow{Protocol(number), netip.AddrPortFrom(src, srcPort), netip.AddrPortFrom(dst, dstPort)}, length, b
 }
 
 func skipExtensions(next uint8, b []byte) (uint8, []byte) {
