@@ -21,9 +21,9 @@ const (
 	// What stops one lane usually stops the next, and finding it can mean reading a large firewall.
 	laneRetryAfter = time.Second
 
-	// A scan gets a lane for so many probes within the window, and a stream for so many packets within a countInterval.
+	// A scan gets a lane for so many probes within the window, and a stream for so many packets a second.
 	scanProbes, scanWindow = 256, 100 * time.Millisecond
-	streamPackets          = 10_000
+	streamRate             = 10_000
 	mostWatchedScans       = 1024
 )
 
@@ -88,9 +88,9 @@ func (ls *lanes) notePassed(f packet.Flow, header []byte) {
 	}
 }
 
-// noteTraffic is told how many packets took the usual way between two addresses in a countInterval.
-func (ls *lanes) noteTraffic(pair packet.Flow, packets uint64) {
-	if ls != nil && pair.Protocol == egress.TCP && packets >= streamPackets {
+// noteTraffic is told how many packets a second take the usual way between two addresses.
+func (ls *lanes) noteTraffic(pair packet.Flow, rate float64) {
+	if ls != nil && pair.Protocol == egress.TCP && rate >= streamRate {
 		offer(ls.busy, pair)
 	}
 }
@@ -188,7 +188,7 @@ func (ls *lanes) attempt(pair packet.Flow, find func(*client) ([]nft.Cargo, erro
 
 // excuse keeps a stream's entry in the connection table. A scan's probes have none.
 func (ls *lanes) excuse(l *lane) error {
-	if l.cargo.Ports != nil {
+	if l.cargo.IsScan() {
 		return nil
 	}
 	return ls.k.table.Excuse(l.cargo.Flow, l.path.Disguise)

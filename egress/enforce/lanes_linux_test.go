@@ -167,7 +167,9 @@ func TestALaneCarriesAStreamUntilItsRuleGoes(t *testing.T) {
 
 		must(t, e.Apply(t.Context(), only(t, append(rules, "other.test")...)))
 		read += r.readUntil("a lane after an edit", client, block, r.carrying)
-		r.await("every byte", func(e egress.Event) bool { return e.Address == addr(host) && e.Verdict == egress.Allowed && e.Bytes >= read })
+		r.await("every byte", func(e egress.Event) bool {
+			return e.Address == addr(host) && e.Verdict == egress.Allowed && e.Bytes >= read
+		})
 
 		must(t, e.Apply(t.Context(), only(t)))
 		if !r.laneless() {

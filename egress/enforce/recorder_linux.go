@@ -17,7 +17,8 @@ import (
 
 const (
 	flushInterval = 100 * time.Millisecond
-	countInterval = time.Second
+	// The kernel's totals are read at every flush while there are few, so that a busy stream is soon found.
+	countInterval, fewTotals = time.Second, 64
 	// A SYN's sender has retransmitted three times by then, and its next one starts a new attempt.
 	holdTimeout = 10 * time.Second
 	// Unanswered flows are forgotten once they could be this part of the connection table.
@@ -42,6 +43,7 @@ type recorder struct {
 	passed   atomic.Int64 // new direct flows since unanswered ones were last forgotten
 	counting atomic.Bool  // there has been a direct flow
 	totals   map[packet.Flow][2]uint64
+	counted  time.Time
 }
 
 func newRecorder(k *netfilter) *recorder {
@@ -53,7 +55,7 @@ func (r *recorder) run(ctx context.Context) error {
 	g.Go(func() error {
 		return r.k.log.Read(ctx, observe.Reader{Packet: r.logged, Logged: r.k.latch.Logged, Lost: r.k.e.cfg.Lost})
 	})
-	g.Go(func() error { return every(ctx, countInterval, r.count) })
+	g.Go(func() error { return every(ctx, flushInterval, r.countIfDue) })
 	g.Go(func() error { return every(ctx, flushInterval, r.relieve) })
 	g.Go(func() error { return every(ctx, flushInterval, r.folder.Flush) })
 	err := g.Wait()
@@ -139,9 +141,16 @@ func (r *recorder) shortfall(c *client, f packet.Flow) string {
 	return "no rule allowed it at the time"
 }
 
+func (r *recorder) countIfDue() {
+	if len(r.totals) <= fewTotals || time.Since(r.counted) >= countInterval {
+		r.count()
+	}
+}
+
 // count passes on what the kernel has counted since it was last asked.
 func (r *recorder) count() {
-	if !r.counting.Load() {
+	elapsed := time.Since(r.counted)
+	if r.counted = time.Now(); !r.counting.Load() {
 		return
 	}
 	totals := make(map[packet.Flow][2]uint64, len(r.totals))
@@ -153,7 +162,7 @@ func (r *recorder) count() {
 		if packets < last[0] {
 			last = [2]uint64{}
 		}
-		r.k.lanes.noteTraffic(f, packets-last[0])
+		r.k.lanes.noteTraffic(f, float64(packets-last[0])/elapsed.Seconds())
 		if packets > last[0] && r.folder.Count(r.sandbox(f), f, packets-last[0], bytes-last[1]) {
 			last = [2]uint64{packets, bytes}
 		}

@@ -13,28 +13,33 @@ import (
 )
 
 // Offsets in a TCP header.
-const sourcePortAt, portAt, sequenceAt, acknowledgementAt = 0, 2, 4, 8
+const sourcePortAt, portAt, sequenceAt, acknowledgementAt, flagsAt = 0, 2, 4, 8, 13
 
 // writeCargo writes the rules that pick a lane's packets out.
 func (l *Latch) writeCargo(b *batch, cargo Cargo, path Path) {
-	workload, peer, port := cargo.Src.Addr(), cargo.Dst.Addr(), wire16(cargo.Src.Port())
-	f := familyOf(peer)
-	proof := b.set(&nftables.Set{Name: "answered", KeyType: nftables.TypeInetProto, Dynamic: true, Size: 1})
-	prove := step{meta(expr.MetaKeyL4PROTO), &expr.Dynset{SrcRegKey: register, SetName: proof.Name, SetID: proof.ID, Operation: unix.NFT_DYNSET_OP_ADD}}
-	proven := within(meta(expr.MetaKeyL4PROTO), proof)
-
-	sent := slices.Concat(f.forwardable(packet.TCP), f.has(f.src, workload), f.has(f.dst, peer), field(sourcePortAt, port), proven)
-	received := slices.Concat(f.forwardable(packet.TCP), f.has(f.src, peer), f.has(f.dst, path.Disguise), field(portAt, port))
 	out := b.device("out", nftables.ChainHookIngress, path.Back.Device)
 	back := b.device("back", nftables.ChainHookIngress, path.Out.Device)
-
-	if cargo.Ports == nil {
-		// Connection tracking must see a connection end.
-		midstream := tcpFlags(tcpFIN|tcpSYN|tcpRST, 0)
-		out.rule(sent, field(portAt, wire16(cargo.Dst.Port())), midstream, goTo(toPeer))
-		back.rule(received, field(sourcePortAt, wire16(cargo.Dst.Port())), midstream, prove, goTo(toWorkload))
+	f := familyOf(path.Disguise)
+	sent := slices.Concat(f.forwardable(packet.TCP), f.has(f.src, cargo.Src.Addr()), f.has(f.dst, cargo.Dst.Addr()))
+	received := slices.Concat(f.forwardable(packet.TCP), f.has(f.src, cargo.Dst.Addr()), f.has(f.dst, path.Disguise))
+	if cargo.IsScan() {
+		l.writeScan(out, back, sent, received, cargo, path)
 		return
 	}
+	// Connection tracking must see a connection end.
+	midstream := flags(tcpFIN|tcpSYN|tcpRST, 0)
+	ours, theirs := wire16(cargo.Src.Port()), wire16(cargo.Dst.Port())
+	out.rule(sent, field(sourcePortAt, slices.Concat(ours, theirs)), midstream, goTo(toPeer))
+	back.rule(received, field(sourcePortAt, slices.Concat(theirs, ours)), midstream, goTo(toWorkload))
+}
+
+// writeScan leaves probes to the usual way until it has met a reply. That proves
+// that they are forwarded, and that their replies come as the path says:
+// connection tracking, which would take them on any device, will know nothing of them.
+func (l *Latch) writeScan(out, back chain, sent, received step, cargo Cargo, path Path) {
+	b, f, port := out.b, familyOf(path.Disguise), wire16(cargo.Src.Port())
+	proof := b.set(&nftables.Set{Name: "answered", KeyType: nftables.TypeInetProto, Dynamic: true, Size: 1})
+	prove := step{network(f.next, 1), &expr.Dynset{SrcRegKey: register, SetName: proof.Name, SetID: proof.ID, Operation: unix.NFT_DYNSET_OP_ADD}}
 
 	ports := b.set(&nftables.Set{Name: "ports", KeyType: nftables.TypeInetService, Interval: true})
 	var edges []nftables.SetElement
@@ -49,17 +54,17 @@ func (l *Latch) writeCargo(b *batch, cargo Cargo, path Path) {
 	// The sequence number tells a scan's packets from those of any other flow that has the same ports.
 	first, next := wire32(cargo.Sequence), wire32(cargo.Sequence+1)
 	probes := b.chain("probes")
-	probes.rule(tcpFlags(0xff, tcpSYN), field(sequenceAt, first), l.log(LogPassed), goTo(toPeer))
-	probes.rule(tcpFlags(0xff, tcpRST), field(sequenceAt, next), goTo(toPeer))
-	out.rule(sent, within(transport(portAt, 2, register), ports), goTo(probes.Name))
-	back.rule(received, within(transport(sourcePortAt, 2, register), ports), field(acknowledgementAt, next), prove, goTo(toWorkload))
+	probes.rule(flags(0xff, tcpSYN), field(sequenceAt, first), l.log(LogPassed), goTo(toPeer))
+	probes.rule(flags(0xff, tcpRST), field(sequenceAt, next), goTo(toPeer))
+	out.rule(sent, field(sourcePortAt, port), within(transport(portAt, 2, register), ports), within(network(f.next, 1), proof), goTo(probes.Name))
+	back.rule(received, field(portAt, port), field(acknowledgementAt, next), within(transport(sourcePortAt, 2, register), ports), prove, goTo(toWorkload))
 
 	const quotedAt = 8 // in an ICMP error
 	probeAt := quotedAt + f.headerLength
 	for _, kind := range f.icmpErrors {
 		back.rule(f.forwardable(f.icmp), f.has(f.dst, path.Disguise), field(0, []byte{kind}),
-			field(quotedAt+f.next, []byte{packet.TCP}), field(quotedAt+f.src, path.Disguise.AsSlice()), field(quotedAt+f.dst, peer.AsSlice()),
-			field(probeAt+sourcePortAt, port), field(probeAt+sequenceAt, first), f.rewriteQuoted(quotedAt, workload), goTo(toWorkload))
+			field(quotedAt+f.next, []byte{packet.TCP}), field(quotedAt+f.src, path.Disguise.AsSlice()), field(quotedAt+f.dst, cargo.Dst.Addr().AsSlice()),
+			field(probeAt+sourcePortAt, port), field(probeAt+sequenceAt, first), f.rewriteQuoted(quotedAt, cargo.Src.Addr()), goTo(toWorkload))
 	}
 }
 
@@ -84,6 +89,10 @@ func (f family) has(offset uint32, addr netip.Addr) step {
 
 func field(offset uint32, value []byte) step {
 	return equal(transport(offset, uint32(len(value)), register), value...)
+}
+
+func flags(mask, value byte) step {
+	return masked(transport(flagsAt, 1, register), []byte{mask}, []byte{value})
 }
 
 func within(load expr.Any, set *nftables.Set) step {

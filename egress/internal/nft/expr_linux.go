@@ -144,9 +144,7 @@ const (
 	tcpACK = 0x10
 )
 
-func tcpFlags(mask, value byte) step {
-	return append(protocol(packet.TCP), masked(transport(13, 1, register), []byte{mask}, []byte{value})...)
-}
+func tcpFlags(mask, value byte) step { return append(protocol(packet.TCP), flags(mask, value)...) }
 
 // Kinds of TCP option.
 const windowScale, sackPermitted, timestamps = 3, 4, 8

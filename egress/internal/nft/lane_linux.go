@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
 
 	"github.com/outlatch/outlatch/egress"
 	"github.com/outlatch/outlatch/egress/internal/packet"
@@ -42,13 +43,13 @@ type Cargo struct {
 	Sequence uint32
 }
 
+// IsScan reports whether the cargo is a scan's, and not a connection's.
+func (c Cargo) IsScan() bool { return c.Ports != nil }
+
 // A Lane hands permitted packets from one device to the other as they arrive,
 // before connection tracking and routing, which are most of what they cost. It
-// is a netdev table that, like the latch, ends with this process.
-//
-// Whatever a lane does not match takes the usual way. So do the workload's
-// packets until the lane has met a reply to one of them, which proves that the
-// usual way forwards them, and that their replies come as the Path says.
+// is a netdev table that, like the latch, ends with this process. Whatever it
+// does not match takes the usual way.
 type Lane struct {
 	latch *Latch
 	table *nftables.Table
@@ -91,12 +92,14 @@ func (l *Latch) fillLane(table *nftables.Table, cargo Cargo, path Path) error {
 		return err
 	}
 	f, count := familyOf(path.Disguise), raw(countIn(carriedCounter))
-	err = l.conn.commitRaw(
+	exits := []netlink.Message{
 		rawRule(table, toPeer, f.rewrite(f.src, path.Disguise), count, forwardTo(path.Out)),
 		rawRule(table, toWorkload, f.rewrite(f.dst, cargo.Src.Addr())),
-		rawRule(table, toWorkload, raw(tcpFlags(tcpSYN|tcpACK, tcpSYN|tcpACK), l.log(LogAnswered))),
-		rawRule(table, toWorkload, count, forwardTo(path.Back)))
-	if err != nil {
+	}
+	if cargo.IsScan() {
+		exits = append(exits, rawRule(table, toWorkload, raw(tcpFlags(tcpSYN|tcpACK, tcpSYN|tcpACK), l.log(LogAnswered))))
+	}
+	if err := l.conn.commitRaw(append(exits, rawRule(table, toWorkload, count, forwardTo(path.Back)))...); err != nil {
 		return err
 	}
 	return l.conn.commit(func(b *batch) {
