@@ -16,7 +16,7 @@ import (
 const (
 	// Each lane costs every packet on its two devices a little.
 	mostLanes      = 8
-	reviewInterval = 250 * time.Millisecond
+	reviewInterval = 500 * time.Millisecond
 	laneIdleAfter  = 2 * time.Second
 	// What stops one lane usually stops the next, and finding it can mean reading a large firewall.
 	laneRetryAfter = time.Second

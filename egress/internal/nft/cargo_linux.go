@@ -57,7 +57,7 @@ func (l *Latch) writeScan(out, back chain, sent, received step, cargo Cargo, pat
 	probes.rule(flags(0xff, tcpSYN), field(sequenceAt, first), l.log(LogPassed), goTo(toPeer))
 	probes.rule(flags(0xff, tcpRST), field(sequenceAt, next), goTo(toPeer))
 	out.rule(sent, field(sourcePortAt, port), within(transport(portAt, 2, register), ports), within(network(f.next, 1), proof), goTo(probes.Name))
-	back.rule(received, field(portAt, port), field(acknowledgementAt, next), within(transport(sourcePortAt, 2, register), ports), prove, goTo(toWorkload))
+	back.rule(received, field(portAt, port), field(acknowledgementAt, next), prove, goTo(toWorkload))
 
 	const quotedAt = 8 // in an ICMP error
 	probeAt := quotedAt + f.headerLength
