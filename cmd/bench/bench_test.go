@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 
 func TestEveryRowAndAShortSoakWork(t *testing.T) {
 	testenv.Root(t)
-	for _, tool := range []string{"nginx", "nmap", "ip", squid, mitmdump, dnsmasq} {
+	for _, tool := range []string{"nginx", "nmap", "ip", "nft", squid, mitmdump, dnsmasq} {
 		testenv.Tool(t, tool)
 	}
 	profiles := t.TempDir()

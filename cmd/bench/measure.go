@@ -191,3 +191,12 @@ func stream(r *rig) (s sample, err error) {
 	err = r.finish(&s, func(report api.Report) error { return expectCount("streams", min(report.Totals.OutOfBand, 1), 1) })
 	return s, err
 }
+
+// withNAT gives the host a masquerade rule of its own, as Docker does. Beside another's rule, outlatch opens no lanes.
+func withNAT(measure func(*rig) (sample, error)) func(*rig) (sample, error) {
+	return func(r *rig) (sample, error) {
+		r.lab.Host.Must("nft", `add table ip host; add chain ip host out { type nat hook postrouting priority srcnat; }
+			add rule ip host out ip saddr `+subnet+` masquerade`)
+		return measure(r)
+	}
+}

@@ -59,6 +59,8 @@ var allRows = []row{
 	{name: "dns", title: "Cached DNS answers", unit: "answers/s", measure: answers, subjects: []string{dnsmasq, transparent}},
 	{name: "scan", title: "SYN scan of 65,535 ports", unit: "ms", measure: scan, subjects: []string{direct, transparent}},
 	{name: "tcp", title: "Direct TCP, one stream", unit: "MB/s", measure: stream, subjects: []string{direct, transparent}},
+	{name: "scan-nat", title: "SYN scan on a host with NAT", unit: "ms", measure: withNAT(scan), subjects: []string{direct, transparent}},
+	{name: "tcp-nat", title: "Direct TCP on a host with NAT", unit: "MB/s", measure: withNAT(stream), subjects: []string{direct, transparent}},
 }
 
 // A goal bounds the ratio of one cell's figure to another's or, with no
@@ -88,4 +90,6 @@ var goals = []goal{
 	{"DNS rate to dnsmasq's", cell{"dns", transparent}, cell{"dns", dnsmasq}, value, 0.5, 0},
 	{"Scan time to plain forwarding's", cell{"scan", transparent}, cell{"scan", direct}, value, 0, 1.25},
 	{"Direct TCP speed to plain forwarding's", cell{"tcp", transparent}, cell{"tcp", direct}, value, 0.9, 0},
+	{"Scan time to forwarding's, on a host with NAT", cell{"scan-nat", transparent}, cell{"scan-nat", direct}, value, 0, 1.25},
+	{"Direct TCP speed to forwarding's, on a host with NAT", cell{"tcp-nat", transparent}, cell{"tcp-nat", direct}, value, 0.9, 0},
 }
