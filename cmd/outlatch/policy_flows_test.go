@@ -156,9 +156,6 @@ func TestTwoHundredEditsUnderTrafficLeakNothingAndBreakNothing(t *testing.T) {
 	repeat("the direct stream", r.directFlow("ok.test:1000"))
 	repeat("new direct flows", func() error {
 		conn, err := r.workload.DialContext(ctx, "tcp", "ok.test:1000")
-		if err != nil { // a SYN that meets the very swap of the tables can be refused; the next must pass
-			conn, err = r.workload.DialContext(ctx, "tcp", "ok.test:1000")
-		}
 		if err == nil {
 			conn.Close()
 		}

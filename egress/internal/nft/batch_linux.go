@@ -85,6 +85,7 @@ const (
 	priorityWipe = iota - 144
 	priorityAdmit
 	priorityJudge
+	priorityRetry
 	priorityAct
 
 	priorityRedirect = -110 // ahead of Docker's

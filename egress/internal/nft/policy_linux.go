@@ -112,6 +112,7 @@ func (p *Policy) write(b *batch, plan *Plan, held *contents) {
 	b.chain("dns").rule(judge(lookup), accept)
 	b.chain("intercept").rule(judge(intercept), goTo("sniff"))
 	held.addPorts(b)
+	held.addCurrent(b)
 	for i, z := range plan.Zones {
 		held.addZone(b, z, i)
 	}
@@ -125,9 +126,7 @@ func (p *Policy) write(b *batch, plan *Plan, held *contents) {
 		}
 	}
 
-	c := b.entry(l, "judge", nftables.ChainTypeFilter, priorityJudge)
-	c.rule(onward, accept)
-	c.rule(not(latched), goTo("closed"))
+	c := b.chain("clients")
 	c.rule(equal(transport(2, 2, register), wire16(53)...), jump("resolvers"))
 	type source struct {
 		netip.Prefix
@@ -148,6 +147,13 @@ func (p *Policy) write(b *batch, plan *Plan, held *contents) {
 	} else {
 		c.rule(goTo("deny"))
 	}
+
+	first := b.entry(l, "judge", nftables.ChainTypeFilter, priorityJudge)
+	first.rule(onward, accept)
+	first.rule(not(latched), goTo("closed"))
+	first.rule(judged(unjudged), goTo("clients"))
+	// A packet can pass a new table just before its commit, and the old one just after. Neither judges it.
+	b.entry(l, "retry", nftables.ChainTypeFilter, priorityRetry).rule(marked(latchedBit|verdictMask, latchedBit), goTo("clients"))
 }
 
 // writeClosed writes what holds when the latch is gone.
@@ -213,7 +219,10 @@ var dockerResolver = netip.AddrFrom4([4]byte{127, 0, 0, 11})
 
 // classOf looks an address up. The class travels in the packet's priority, which the latch clears.
 func classOf(f family, set *nftables.Set) step {
-	return append(f.is(), f.load(f.dst, register),
-		&expr.Lookup{SourceRegister: register, DestRegister: register, IsDestRegSet: true, SetName: set.Name, SetID: set.ID},
-		setMeta(expr.MetaKeyPRIORITY))
+	return append(f.is(), f.load(f.dst, register), valueIn(set), setMeta(expr.MetaKeyPRIORITY))
+}
+
+// valueIn replaces the register by its value in a map, and ends the rule if it has none.
+func valueIn(set *nftables.Set) expr.Any {
+	return &expr.Lookup{SourceRegister: register, DestRegister: register, IsDestRegSet: true, SetName: set.Name, SetID: set.ID}
 }

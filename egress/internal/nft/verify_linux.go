@@ -15,6 +15,7 @@ import (
 // contents is our model of the policy table.
 type contents struct {
 	ports   *nftables.Set
+	current *nftables.Set
 	zones   map[*Zone]*loadedZone
 	classes uint32
 	devices []string

@@ -32,13 +32,25 @@ func (held *contents) addPorts(b *batch) {
 	}))
 }
 
+// addCurrent adds a map that matches every packet until the table is replaced. A replaced table's
+// rules still run for some microseconds, with its hash maps empty: an address would lose the class
+// that its name gave it, and one denied by name would pass as part of its range.
+func (held *contents) addCurrent(b *batch) {
+	held.current = held.track(b.set(&nftables.Set{Name: "current", KeyType: nftables.TypeNFProto, IsMap: true, DataType: nftables.TypeClassID}))
+	for _, f := range families {
+		held.add(b, held.current, []nftables.SetElement{{Key: []byte{f.number}, Val: host32(0)}})
+	}
+}
+
+func (held *contents) isCurrent() step { return step{meta(expr.MetaKeyNFPROTO), valueIn(held.current)} }
+
 func (held *contents) addZone(b *batch, zone *Zone, index int) {
 	z := &loadedZone{
 		Zone: zone, held: held, name: fmt.Sprint("client", index),
 		learned: map[string]*nftables.Set{}, classes: map[string]uint32{"": 0}, chains: map[string]bool{},
 	}
 	held.zones[zone] = z
-	c := b.chain(z.name)
+	ports, c := b.chain(z.name+"-ports"), b.chain(z.name)
 	c.rule(assign(expr.MetaKeyPRIORITY, 0))
 	for _, f := range families {
 		newMap := func(name string, interval bool) *nftables.Set {
@@ -58,6 +70,7 @@ func (held *contents) addZone(b *batch, zone *Zone, index int) {
 		}
 		held.add(b, z.learned[f.suffix], learned)
 	}
+	c.rule(held.isCurrent(), goTo(ports.Name))
 
 	byPort := step{
 		&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: firstField},
@@ -69,11 +82,11 @@ func (held *contents) addZone(b *batch, zone *Zone, index int) {
 	for _, ports := range z.Web {
 		web.add(Span{Protocol: egress.TCP, Ports: ports, Action: Intercept})
 	}
-	c.rule(byPort)
-	c.rule(toPort(packet.UDP, 53), goTo("dns"))
-	c.rule(toPort(packet.TCP, 53), goTo("dns"))
-	c.rule(assign(expr.MetaKeyPRIORITY, z.classID(b, web)), byPort)
-	c.rule(goTo("deny"))
+	ports.rule(byPort)
+	ports.rule(toPort(packet.UDP, 53), goTo("dns"))
+	ports.rule(toPort(packet.TCP, 53), goTo("dns"))
+	ports.rule(assign(expr.MetaKeyPRIORITY, z.classID(b, web)), byPort)
+	ports.rule(goTo("deny"))
 	z.addPending(b)
 }
 
