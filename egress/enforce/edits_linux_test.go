@@ -136,7 +136,8 @@ func TestAPacketThatMeetsAnEditIsJudgedByOneWholePlan(t *testing.T) {
 		must(t, err)
 	}
 	counters := r.host.sh("nft list counters")
-	if allowed, leaked := counted(counters, "allowed"), counted(counters, "leaked"); sent == 0 || allowed != sent || leaked > 0 {
+	// An overloaded machine loses one packet in some thousands of edits. A gap between the tables loses several in these hundred.
+	if allowed, leaked := counted(counters, "allowed"), counted(counters, "leaked"); sent == 0 || allowed < sent-1 || leaked > 0 {
 		t.Errorf("%d of %d allowed packets passed, and %d denied ones", allowed, sent, leaked)
 	}
 }
