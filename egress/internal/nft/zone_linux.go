@@ -50,7 +50,7 @@ func (held *contents) addZone(b *batch, zone *Zone, index int) {
 		learned: map[string]*nftables.Set{}, classes: map[string]uint32{"": 0}, chains: map[string]bool{},
 	}
 	held.zones[zone] = z
-	ports, c := b.chain(z.name+"-ports"), b.chain(z.name)
+	portChain, c := b.chain(z.name+"-ports"), b.chain(z.name)
 	c.rule(assign(expr.MetaKeyPRIORITY, 0))
 	for _, f := range families {
 		newMap := func(name string, interval bool) *nftables.Set {
@@ -70,7 +70,7 @@ func (held *contents) addZone(b *batch, zone *Zone, index int) {
 		}
 		held.add(b, z.learned[f.suffix], learned)
 	}
-	c.rule(held.isCurrent(), goTo(ports.Name))
+	c.rule(held.isCurrent(), goTo(portChain.Name))
 
 	byPort := step{
 		&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: firstField},
@@ -82,11 +82,11 @@ func (held *contents) addZone(b *batch, zone *Zone, index int) {
 	for _, ports := range z.Web {
 		web.add(Span{Protocol: egress.TCP, Ports: ports, Action: Intercept})
 	}
-	ports.rule(byPort)
-	ports.rule(toPort(packet.UDP, 53), goTo("dns"))
-	ports.rule(toPort(packet.TCP, 53), goTo("dns"))
-	ports.rule(assign(expr.MetaKeyPRIORITY, z.classID(b, web)), byPort)
-	ports.rule(goTo("deny"))
+	portChain.rule(byPort)
+	portChain.rule(toPort(packet.UDP, 53), goTo("dns"))
+	portChain.rule(toPort(packet.TCP, 53), goTo("dns"))
+	portChain.rule(assign(expr.MetaKeyPRIORITY, z.classID(b, web)), byPort)
+	portChain.rule(goTo("deny"))
 	z.addPending(b)
 }
 
